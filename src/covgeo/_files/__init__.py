@@ -1,0 +1,1 @@
+"""Tables, arrays and saved models on disk."""

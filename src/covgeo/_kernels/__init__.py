@@ -1,0 +1,1 @@
+"""Numba loops over plain buffers. Numba itself is imported only when a kernel is needed."""

@@ -1,0 +1,1 @@
+"""Batched primitives: the only place that picks between a kernel, LAPACK and torch."""

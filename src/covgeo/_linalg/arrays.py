@@ -1,0 +1,153 @@
+"""What a caller passes becomes a float64 array or tensor here, and goes back as it came."""
+
+import functools
+import math
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any  # a NumPy array or a torch tensor
+ArrayLike: TypeAlias = Any  # the same, or anything that np.asarray takes
+Parameters = ParamSpec("Parameters")
+
+EPSILON = sys.float_info.epsilon
+
+
+def is_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, getattr(torch, "Tensor", ()))
+
+
+def namespace(array: Array) -> Any:
+    """The array API namespace. NumPy 2 is one itself, and wrapping it would only cost time."""
+    if isinstance(array, np.ndarray | np.generic):
+        return np
+    from array_api_compat import array_namespace
+
+    return array_namespace(array)
+
+
+def as_real(values: ArrayLike, name: str) -> Array:
+    """An array or tensor of real numbers in the dtype that it has, without a copy if possible."""
+    if is_tensor(values):
+        is_complex = values.is_complex()
+    else:
+        if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+            raise ValueError(f"{name} has masked entries. Fill or remove them first.")
+        try:
+            values = np.asarray(values)
+            is_complex = values.dtype.kind == "c"
+            if values.dtype.kind not in "fiubc":
+                values = values.astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{name} must be numbers in an array of one shape: {error}") from None
+    if is_complex:
+        raise ValueError(f"Complex data not supported: {name} must be real.")
+    return values
+
+
+def as_float64(values: ArrayLike, name: str) -> Array:
+    values = as_real(values, name)
+    return values.double() if is_tensor(values) else values.astype(np.float64, copy=False)
+
+
+def precision(values: Array) -> float:
+    """The relative rounding error that values of this dtype carry, at least float64's."""
+    if is_tensor(values):
+        rounded = values.is_floating_point()
+    else:
+        rounded = values.dtype.kind == "f" and values.dtype.itemsize < 8
+    return float(namespace(values).finfo(values.dtype).eps) if rounded else EPSILON
+
+
+def like(values: ArrayLike, other: Array) -> Array:
+    """`values` in the library and on the device of `other`. Tensors stay in their graph."""
+    if not is_tensor(other):
+        return to_numpy(values)
+    if is_tensor(values):
+        return values.to(other.device)
+    return sys.modules["torch"].tensor(np.asarray(values, order="C"), device=other.device)
+
+
+def to_numpy(values: ArrayLike) -> np.ndarray:
+    """A NumPy view, or a copy on the host: for labels, messages and files."""
+    return values.numpy(force=True) if is_tensor(values) else np.asarray(values)
+
+
+def detached(values: Array) -> Array:
+    """The same numbers as a constant of differentiation."""
+    return values.detach() if is_tensor(values) else values
+
+
+def identity(other: Array) -> Array:
+    """The identity matrix of the size, dtype and device of the matrices `other`."""
+    return namespace(other).eye(other.shape[-1], dtype=other.dtype, device=other.device)
+
+
+def keeps_tensors(function: Callable[Parameters, Array]) -> Callable[Parameters, Array]:
+    """If any argument is a tensor, move the arrays to it and give the result its dtype.
+
+    The work in between is in float64, which also puts it out of the reach of autocast.
+    """
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Array:
+        tensors = [value for value in (*args, *kwargs.values()) if is_tensor(value)]
+        if not tensors:
+            return function(*args, **kwargs)
+
+        def moved(value: Any) -> Any:
+            return like(value, tensors[0]) if isinstance(value, np.ndarray | list) else value
+
+        result = function(*map(moved, args), **{k: moved(v) for k, v in kwargs.items()})
+        return in_dtype_of(result, tensors)
+
+    return wrapper
+
+
+def in_dtype_of(result: Array, tensors: Sequence[Array]) -> Array:
+    """A float64 tensor in the common floating dtype of `tensors`, which it must fit."""
+    torch = sys.modules["torch"]
+    dtypes = [tensor.dtype for tensor in tensors if tensor.is_floating_point()]
+    narrowed = result.to(functools.reduce(torch.promote_types, dtypes or [torch.float64]))
+    if narrowed.dtype != result.dtype and not torch.isfinite(narrowed).all():
+        raise ValueError(f"The result overflows {narrowed.dtype}. Use float64, or rescale.")
+    return narrowed
+
+
+def as_weights(sample_weight: ArrayLike, count: int) -> Array:
+    """`count` finite, non-negative weights in float64. They may all be zero."""
+    weights = as_float64(sample_weight, "sample_weight")
+    if tuple(weights.shape) != (count,):
+        raise ValueError(
+            f"sample_weight has shape {tuple(weights.shape)}, but there are {count} samples. "
+            "Give one weight for each."
+        )
+    refused = ~((weights >= 0) & (weights < math.inf))
+    if refused.any():
+        first = int(to_numpy(refused).argmax())
+        raise ValueError(
+            f"sample_weight[{first}] is {to_numpy(weights)[first]}. "
+            "Weights must be finite and not negative."
+        )
+    return weights
+
+
+def check_fits(shape: Sequence[int], what: str, advice: str) -> None:
+    """Refuse at once a float64 array that is larger than this machine's memory."""
+    needed = 8 * math.prod(shape)
+    if needed > 2**28 and needed > (memory := _memory()):
+        raise MemoryError(
+            f"{what} would take {needed / 1e9:,.1f} GB (shape {tuple(shape)}), "
+            f"and this machine has {memory / 1e9:,.1f} GB. {advice}"
+        )
+
+
+def _memory() -> float:
+    # Windows has no sysconf, and refuses a large allocation by itself.
+    if not hasattr(os, "sysconf"):
+        return math.inf
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
