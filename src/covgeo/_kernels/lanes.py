@@ -78,6 +78,8 @@ def _define(function: Any, result: Any, parameters: tuple[Any, ...], emit: Any) 
         return bool(given == parameter)
 
     class Typing(AbstractTemplate):
+        key = staticmethod(function)
+
         def generic(self, given: tuple[Any, ...], _: Any) -> Any:
             # Operators on plain numbers stay Numba's own.
             ours = function.__module__ == __name__ or any(isinstance(g, _Value) for g in given)
@@ -96,7 +98,7 @@ def _define(function: Any, result: Any, parameters: tuple[Any, ...], emit: Any) 
         value = emit(builder, *map(convert, parameters, signature.args, values))
         return context.get_dummy_value() if result is types.none else value
 
-    infer_global(function)(Typing)
+    infer_global(function, types.Function(Typing))
     patterns: list[tuple[Any, ...]] = [()]
     for parameter in parameters:
         choices = (_lanes, types.Number) if parameter is _lanes else (parameter,)
