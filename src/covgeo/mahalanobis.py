@@ -1,41 +1,288 @@
-"""The Mahalanobis distance, for one Gaussian or one a position."""
+"""The Mahalanobis distance d(x) = |L⁻¹ (x - µ)|, with L Lᵀ the covariance (Mahalanobis 1936)."""
 
+import math
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from covgeo._linalg.arrays import Array, ArrayLike, as_float64
+from covgeo._kernels.pool import run_tiles, spans
+from covgeo._linalg.arrays import (
+    EPSILON,
+    Array,
+    ArrayLike,
+    as_float64,
+    as_real,
+    check_fits,
+    detached,
+    identity,
+    is_tensor,
+    namespace,
+    precision,
+)
+from covgeo._linalg.gaussians import deviations, lengths
+from covgeo._linalg.samples import (
+    TILE,
+    NonFiniteSampleError,
+    features_last,
+    first_non_finite,
+    map_samples,
+    refuse_non_finite,
+    returned,
+    template,
+    working,
+)
 from covgeo.covariance._moments import Moments
+from covgeo.covariance._shrinkage import variances
+from covgeo.covariance._whitening import report, whitening
 
 __all__ = ["Mahalanobis"]
 
+# Gives (positions, rows, ...) from deviations (positions, rows, p) and triangles (positions, p, p).
+_Measure = Callable[[Array, Array], Array]
+
 
 class Mahalanobis:
-    """d(x) = |L⁻¹ (x - µ)|."""
+    """Distances in standard deviations of one Gaussian, or of one for each position.
+
+    `mean` is `(*positions, p)` and `covariance` is `(*positions, p, p)`. Samples lie along axis 0
+    of `X`, features along `feature_axis` and positions along the rest. A single Gaussian takes any
+    number of other axes, or one sample `(p,)`. Tensors give tensors, with gradients.
+
+    The units of the features do not matter. Directions without variance are reported in one
+    warning; a sample that moves along one scores high and finite. `rank` counts the others.
+
+    >>> model = Mahalanobis([0, 0], [[4, 0], [0, 1]])
+    >>> model.distance([[6, 4], [2, 0]])
+    array([5., 1.])
+    >>> model.contributions([6, 4])
+    array([ 9., 16.])
+    """
 
     def __init__(self, mean: ArrayLike, covariance: ArrayLike, *, feature_axis: int = -1) -> None:
-        self.mean, self.feature_axis = as_float64(mean, "mean"), feature_axis
-        self._whitener = np.linalg.inv(np.linalg.cholesky(as_float64(covariance, "covariance")))
-        self.rank = np.full(self.mean.shape[:-1], self.mean.shape[-1])[()]
+        mean, covariance = as_real(mean, "mean"), as_real(covariance, "covariance")
+        shape, rounding = tuple(mean.shape), precision(covariance)
+        if not shape or 0 in shape or tuple(covariance.shape) != (*shape, shape[-1]):
+            raise ValueError(
+                "mean must be (..., p) and covariance (..., p, p), "
+                f"but their shapes are {shape} and {tuple(covariance.shape)}."
+            )
+        self.feature_axis = operator.index(feature_axis)
+        self._template = template(covariance, mean)
+        mean, covariance = working(mean, covariance.reshape(-1, shape[-1], shape[-1]))
+        if first_non_finite(mean):
+            raise ValueError("mean holds NaN or infinity.")
+        mean = as_float64(mean, "mean") + 0.0  # a copy, which the caller cannot change
+        self._factor(mean, lambda span: _symmetric(covariance[span], rounding), rounding)
 
     @classmethod
     def from_moments(cls, moments: Moments, ridge: float = 0.0, *, ddof: float = 1) -> Self:
-        """The Gaussian with covariance S / (n - ddof) + ridge I."""
-        covariance = moments.covariance(ddof) + ridge * np.eye(moments.mean.shape[-1])
-        return cls(moments.mean, covariance, feature_axis=moments.feature_axis)
+        """The Gaussians of `moments`, with covariance S / (count - ddof) + ridge I.
 
-    def whiten(self, X: ArrayLike) -> Array:
-        centred = np.moveaxis(np.moveaxis(X, self.feature_axis, -1) - self.mean, 0, -2)
-        return np.moveaxis(centred @ self._whitener.mT, (-2, -1), (0, self.feature_axis))
+        `ridge` is in the features' squared units. Only a tile of covariances is formed at a time.
+        """
+        if not 0 <= ridge < math.inf:
+            raise ValueError(f"ridge must be finite and not negative, not {ridge}.")
+        summary = moments._filled(ddof)
+        loading = ridge * identity(summary.scatter)
+
+        def covariances(span: slice) -> Array:
+            covariance = summary.scatter[span] * (1 / (summary.count - ddof))
+            covariance += loading
+            return covariance
+
+        model = cls.__new__(cls)
+        model.feature_axis, model._template = moments.feature_axis, moments._template
+        model._factor(summary.mean().reshape(moments._shape), covariances)
+        return model
+
+    @classmethod
+    def _with_names(cls, mean: Array, covariance: Array, names: Sequence[str] | None) -> Self:
+        """One Gaussian, whose warning names the features."""
+        model = cls.__new__(cls)
+        model.feature_axis, model._template = -1, None
+        model._factor(mean, lambda _: covariance[None], names=names)
+        return model
+
+    def _factor(
+        self,
+        mean: Array,
+        covariances: Callable[[slice], Array],
+        rounding: float = EPSILON,
+        names: Sequence[str] | None = None,
+    ) -> None:
+        *positions, size = mean.shape
+        result = whitening(mean.reshape(-1, size), covariances, rounding)
+        report(result, positions, names)
+        self._mean, self._upper = mean, result.upper
+        self.rank = result.rank.reshape(positions)[()]
+
+    @property
+    def mean(self) -> Array:
+        """The mean, `(*positions, p)`."""
+        return returned(self._mean + 0.0, self._template)
 
     def distance(self, X: ArrayLike) -> Array:
-        return np.linalg.norm(self.whiten(X), axis=self.feature_axis)
+        """The distance of each sample from the mean, unsquared: `X`'s shape without features."""
+        return self._measure(X, None)
+
+    def whiten(self, X: ArrayLike) -> Array:
+        """L⁻¹ (x - µ) in the shape of `X`: coordinates in which this distance is Euclidean."""
+        return self._measure(X, operator.matmul)
+
+    def contributions(self, X: ArrayLike) -> Array:
+        """Each feature's share of the squared distance, in the shape of `X`. They sum to d².
+
+        A share is in proportion to what d² would lose without that feature: (Σ⁻¹δ)ⱼ² / Σ⁻¹ⱼⱼ,
+        with δ = x - µ. So shares are never negative, do not depend on the order or units of the
+        features, and a shift in one feature is blamed on that one, whatever the correlations.
+        """
+        return self._measure(X, _shares)
+
+    def pairwise(self, X: ArrayLike, Y: ArrayLike | None = None) -> Array:
+        """The distances `(len(X), len(Y), *positions)` between samples. `Y` defaults to `X`."""
+        X = as_real(X, "X")
+        Y = X if Y is None else as_real(Y, "Y")
+        model = template(X, Y, self._template)
+        left, right, mean, upper = working(X, Y, self._mean, self._upper)
+        left, right = self._arranged(left, "X"), self._arranged(right, "Y")
+        if left.ndim != mean.ndim + 1 or right.ndim != left.ndim:
+            raise ValueError(
+                f"pairwise takes two lists of samples, not {tuple(X.shape)} and {tuple(Y.shape)}."
+            )
+        refuse_non_finite(left, "X")
+        refuse_non_finite(right, "Y")
+        shape = (len(left), len(right), *mean.shape[:-1])
+        check_fits(shape, "These distances", "Pass a part of X at a time.")
+        left, right = (each.reshape(len(each), *upper.shape[:2]) for each in (left, right))
+        distances = _pairwise(left, right, mean.reshape(upper.shape[:2]), upper, Y is X)
+        _refuse_overflow(distances)
+        return returned(distances.reshape(shape), model)
+
+    def _measure(self, X: ArrayLike, measure: _Measure | None) -> Array:
+        """A value for each feature by `measure`, or without one the distance."""
+        X = as_real(X, "X")
+        samples, mean, upper = working(X, self._mean, self._upper)
+        single = X.ndim == mean.ndim == 1
+        samples = self._arranged(samples[None] if single else samples, "X")
+        mean = mean.reshape(upper.shape[:2])
+        flat = samples.reshape(-1, *mean.shape)
+        fast = math.prod(flat.shape) * mean.shape[-1] > 2**27
+
+        def work(tile: Array, span: slice) -> Array:
+            centred = deviations(tile, mean[span], fast)
+            return measure(centred, upper[span]) if measure else lengths(centred, upper[span], fast)
+
+        tail = mean.shape[-1:] if measure else ()
+        result = map_samples(work, flat, *tail).reshape((*samples.shape[:-1], *tail))
+        if first_non_finite(result):  # NaN and infinity always get this far
+            refuse_non_finite(samples, "X")
+            _refuse_overflow(result)
+        if measure:
+            result = namespace(result).moveaxis(result, -1, self.feature_axis)
+        return returned(result[0] if single else result, template(X, self._template))
+
+    def _arranged(self, X: Array, name: str) -> Array:
+        samples, shape = features_last(X, self.feature_axis, name), tuple(self._mean.shape)
+        if tuple(samples.shape[1:] if len(shape) > 1 else samples.shape[-1:]) != shape:
+            positions = f" and positions {shape[:-1]}" if len(shape) > 1 else ""
+            raise ValueError(
+                f"{name} has shape {tuple(X.shape)}, but must have samples along axis 0, "
+                f"{shape[-1]} features along axis {self.feature_axis}{positions}."
+            )
+        return samples
 
     def _state(self) -> dict[str, Any]:
-        return dict(vars(self))
+        return {
+            "feature_axis": self.feature_axis,
+            "mean": self._mean,
+            "upper": self._upper,
+            "rank": self.rank,
+            "template": self._template,
+        }
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
         model = cls.__new__(cls)
-        vars(model).update(state)
+        model.feature_axis, model.rank = state["feature_axis"], state["rank"]
+        model._mean, model._upper = state["mean"], state["upper"]
+        model._template = state["template"]
         return model
+
+
+@np.errstate(all="ignore")
+def _symmetric(matrices: Array, rounding: float) -> Array:
+    """Average away asymmetry at rounding level. More becomes NaN, which is refused later."""
+    matrices = as_float64(matrices, "covariance")
+    xp = namespace(matrices)
+    deviation = xp.sqrt(variances(detached(matrices)))
+    allowed = max(100 * rounding, 1e-10) * deviation[:, None] * deviation[..., None]
+    skew = (matrices - matrices.mT) / 2
+    return xp.where(xp.abs(skew) <= allowed, matrices - skew, math.nan)
+
+
+def _shares(centred: Array, upper: Array) -> Array:
+    xp = namespace(centred)
+    white = centred @ upper
+    # Row j of U is where feature j moves a whitened sample. Its peak keeps the squares in range.
+    axes = upper / xp.max(xp.abs(detached(upper)), axis=-1, keepdims=True)
+    drops = (white @ axes.mT) ** 2 / xp.vecdot(axes, axes)[:, None]
+    total = xp.sum(drops, axis=-1, keepdims=True)
+    return drops * (xp.vecdot(white, white)[..., None] / xp.where(total > 0, total, 1.0))
+
+
+def _pairwise(left: Array, right: Array, mean: Array, upper: Array, same: bool) -> Array:
+    """Distances `(N, M, positions)` by a matrix product, and by subtraction where that cancels."""
+    xp = namespace(left)
+
+    def whitened(samples: Array) -> tuple[Array, Array]:
+        white = deviations(samples, mean) @ upper
+        return white, xp.vecdot(white, white)
+
+    with np.errstate(all="ignore"):
+        others, other_norms = whitened(right)
+
+    @np.errstate(all="ignore")
+    def block(rows: slice, start: int) -> Array:
+        white, norms = whitened(left[rows])
+        level = norms[..., None] + other_norms[:, None, start:]
+        squares = level + (-2 * white) @ others[:, start:].mT
+        sound = squares > 1e-3 * level  # at most three digits are lost
+        distances = xp.moveaxis(xp.sqrt(xp.where(sound, squares, 1.0)), 0, -1)
+        distances = (
+            distances + 0.0 if is_tensor(distances) else distances
+        )  # autograd keeps the root
+        i, j = xp.nonzero(~xp.all(sound, axis=0))
+        for pairs in spans(len(i), max(16 * TILE // math.prod(mean.shape), 1)):
+            ends = left[rows][i[pairs]], right[start:][j[pairs]]
+            gaps = as_float64(ends[0], "X") - as_float64(ends[1], "Y")
+            distances[i[pairs], j[pairs]] = lengths(gaps.swapaxes(0, 1), upper).T
+        return distances
+
+    def mirrored(square: Array) -> Array:
+        return (square + square.swapaxes(0, 1)) / 2
+
+    if is_tensor(left):
+        return mirrored(block(slice(None), 0)) if same else block(slice(None), 0)
+    result = np.empty((len(left), len(right), len(mean)))
+
+    def fill(rows: slice) -> None:
+        start = rows.start if same else 0
+        result[rows, start:] = block(rows, start)
+        if same:
+            result[rows, rows] = mirrored(result[rows, rows])
+            result[rows.stop :, rows] = result[rows, rows.stop :].swapaxes(0, 1)
+
+    width = max(len(right) * len(mean), 1)
+    run_tiles(fill, spans(len(left), max(TILE // width, min(32, 64 * TILE // width))))
+    return result
+
+
+def _refuse_overflow(result: Array) -> None:
+    if where := first_non_finite(result):
+        raise NonFiniteSampleError(
+            f"Row {where[0]} of X is so far out that its squared distance overflows float64. "
+            "Look for a placeholder such as 1e308.",
+            where[0],
+        )

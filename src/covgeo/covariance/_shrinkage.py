@@ -19,24 +19,28 @@ def check_shrinkage(shrinkage: object) -> None:
         )
 
 
-def ledoit_wolf_amount(centred: Array, covariance: Array, weights: Array | None = None) -> Array:
+def ledoit_wolf_amount(
+    centred: Array, covariance: Array, weights: Array | None = None, size: Array | None = None
+) -> Array:
     """The amount `(...)` of Ledoit and Wolf (2004), as in scikit-learn.
 
     `centred` is `(..., n, p)`, and `covariance` is its scatter divided by n, or by the sum of the
-    frequency `weights` `(n,)`.
+    frequency `weights` `(n,)`. With `size` features in place of p, constant ones do not count.
     """
     xp = namespace(covariance)
-    level, norm, spread = _departure_from_sphere(covariance)
-    fourth = (xp.sum(centred**2, axis=-1) / level[..., None]) ** 2
+    size = covariance.shape[-1] if size is None else size
+    level, norm = _level_and_norm(covariance, size)
+    fourth = (xp.vecdot(centred, centred) / level[..., None]) ** 2
     count = centred.shape[-2] if weights is None else xp.sum(weights)
     mean_fourth = (xp.sum(fourth, axis=-1) if weights is None else fourth @ weights) / count
-    return _ratio_up_to_one((mean_fourth - norm) / count, spread)
+    return _ratio_up_to_one((mean_fourth - norm) / count, norm - size)
 
 
-def oas_amount(covariance: Array, count: float) -> Array:
+def oas_amount(covariance: Array, count: float, size: Array | None = None) -> Array:
     """The oracle approximating amount `(...)` of Chen et al. (2010), as in scikit-learn."""
-    _, norm, spread = _departure_from_sphere(covariance)
-    return _ratio_up_to_one((norm + covariance.shape[-1] ** 2) / (count + 1), spread)
+    size = covariance.shape[-1] if size is None else size
+    _, norm = _level_and_norm(covariance, size)
+    return _ratio_up_to_one((norm + size**2) / (count + 1), norm - size)
 
 
 def toward_identity(covariance: Array, amount: Array | float) -> Array:
@@ -65,31 +69,28 @@ def unit_free_amount(
     variance = variances(covariance)
     scale = xp.sqrt(xp.where(variance > 0, variance, 1.0))[..., None, :]
     correlation = covariance / scale / scale.mT
+    size = xp.clip(xp.sum(variance > 0, axis=-1), 1, None)
     if shrinkage == "oas":
-        return oas_amount(correlation, count)
+        return oas_amount(correlation, count, size)
     if centred is None:
         raise ValueError(
             "Ledoit-Wolf shrinkage needs the samples themselves, which a stream does not keep. "
             "Use shrinkage='oas', or fit all samples at once."
         )
-    return ledoit_wolf_amount(centred / scale, correlation, weights)
+    return ledoit_wolf_amount(centred / scale, correlation, weights, size)
 
 
 def variances(covariance: Array) -> Array:
     return namespace(covariance).linalg.diagonal(covariance)
 
 
-def _departure_from_sphere(covariance: Array) -> tuple[Array, Array, Array]:
-    """The mean variance m, |Σ/m|² and |Σ/m - I|². Dividing first keeps fourth powers in range."""
+def _level_and_norm(covariance: Array, size: Array | int) -> tuple[Array, Array]:
+    """The mean variance m, and |Σ/m|², which exceeds the size by |Σ/m - I|²."""
     xp = namespace(covariance)
-    level = xp.mean(variances(covariance), axis=-1)
-    level = xp.where(level > 0, level, 1.0)
-    unit = covariance / level[..., None, None]
-    return (
-        level,
-        xp.sum(unit**2, axis=(-2, -1)),
-        xp.sum((unit - identity(unit)) ** 2, axis=(-2, -1)),
-    )
+    trace = xp.sum(variances(covariance), axis=-1)
+    level = xp.where(trace > 0, trace, 1.0) / size
+    # Dividing first keeps fourth powers of teslas in range.
+    return level, xp.sum((covariance / level[..., None, None]) ** 2, axis=(-2, -1))
 
 
 def _ratio_up_to_one(noise: Array, spread: Array) -> Array:

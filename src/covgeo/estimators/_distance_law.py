@@ -1,0 +1,64 @@
+"""The law of the Mahalanobis distance of Gaussian rows from a Gaussian fitted to n of them.
+
+With p features, d² of a training row is (n-1)²/n Beta(p/2, (n-p-1)/2) (Wilks 1962), and d² of a
+new row is (n²-1)/n BetaPrime(p/2, (n-p)/2), which is Hotelling's F law.
+
+A shrunk covariance has no exact law. But d² is still a multiple of the row's leverage, a diagonal
+element of a hat matrix whose eigenvalues h are known, and so are the mean and variance of a
+leverage. The Beta law with those two moments is the one above when there is no shrinkage.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import special
+
+
+class DistanceLaw(NamedTuple):
+    """`unshrunk * n d² / (n-1)²` of a training row is Beta(`a`, `b`)."""
+
+    count: float
+    a: float
+    b: float
+    unshrunk: float = 1.0
+
+    @classmethod
+    def exact(cls, count: float, rank: int) -> Self:
+        return cls(count, rank / 2, max(count - 1 - rank, 0) / 2)
+
+    @classmethod
+    def shrunk(cls, count: float, covariance: np.ndarray, amount: float) -> Self:
+        """The law after the sample `covariance` has been shrunk toward its diagonal."""
+        deviation = np.sqrt(covariance.diagonal())
+        varies = deviation > 0
+        correlation = covariance[np.ix_(varies, varies)] / np.outer(*[deviation[varies]] * 2)
+        unshrunk = max(1 - amount, 1e-6)  # the limit at 0 is a Gamma law
+        kept = unshrunk * np.linalg.eigvalsh(correlation).clip(0)
+        hat, freedom = kept / (kept + amount), count - 1
+        mean = hat.sum() / freedom
+        variance = 2 * (hat @ hat / freedom - mean**2) / (freedom + 2)
+        if not variance > 0:
+            return cls.exact(count, len(hat))
+        total = mean * (1 - mean) / variance - 1
+        return cls(count, mean * total, (1 - mean) * total, unshrunk)
+
+    def p_values(self, distances: np.ndarray, training: bool) -> np.ndarray:
+        if self.a == 0:  # no feature varies
+            return (distances < 1).astype(float)
+        x = distances**2 / self._unit(training)
+        if not training:
+            return special.betainc(self.b + 0.5, self.a, 1 / (1 + x))
+        if self.b == 0:  # so few rows are all equally far out
+            return np.ones_like(x)
+        return special.betaincc(self.a, self.b, np.minimum(x, 1))
+
+    def threshold(self, rate: float) -> float:
+        """The distance that this share of new rows exceeds."""
+        if self.a == 0:
+            return 1.0
+        x = 1 / special.betaincinv(self.b + 0.5, self.a, rate) - 1
+        return float(np.sqrt(x * self._unit(False)))
+
+    def _unit(self, training: bool) -> float:
+        n = self.count
+        return (n - 1) * (n - 1 if training else n + 1) / n / self.unshrunk
