@@ -16,8 +16,7 @@ from covgeo._errors import needs_extra
 from covgeo._files.cells import readings, text
 from covgeo._files.layout import Row, extent, layout_of, separator_of
 
-# Numbers give a detector little to go on, so it chooses among what spreadsheets write.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "gb18030", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]  # what spreadsheets write
 _BLOCK_CELLS = 2**17
 _SAMPLE_CELLS = 2**15
 
@@ -116,11 +115,15 @@ class _Text(_Typed):
         with self.path.open("rb") as file:
             head, rest = file.read(2**20), file.readline(2**20)
         # End between two characters: at a line's end, and on an even byte for UTF-16.
-        match = from_bytes(head + rest[: len(rest) // 2 * 2], cp_isolation=_ENCODINGS).best()
+        sample = head + rest[: len(rest) // 2 * 2]
+        # Validity alone decides. Judged as prose, valid UTF-8 with signs like − or ° is rejected.
+        match = from_bytes(sample, steps=1, chunk_size=1, cp_isolation=_ENCODINGS).best()
         if match is None:
             raise ValueError(
                 "it is not CSV, TSV, xlsx, Parquet or .npy. If it is text, give its --encoding."
             )
+        if not match.encoding.startswith("utf"):
+            self.remarks.append(f"Read as {match.encoding}. If names look wrong: --encoding.")
         return match.encoding
 
     @contextmanager
