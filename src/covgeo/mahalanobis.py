@@ -21,7 +21,7 @@ from covgeo._linalg.arrays import (
     namespace,
     precision,
 )
-from covgeo._linalg.gaussians import deviations, lengths
+from covgeo._linalg.gaussians import deviations, lengths, repays_kernels
 from covgeo._linalg.samples import (
     TILE,
     NonFiniteSampleError,
@@ -168,7 +168,7 @@ class Mahalanobis:
         samples = self._arranged(samples[None] if single else samples, "X")
         mean = mean.reshape(upper.shape[:2])
         flat = samples.reshape(-1, *mean.shape)
-        fast = math.prod(flat.shape) * mean.shape[-1] > 2**27
+        fast = repays_kernels(flat.shape)
 
         def work(tile: Array, span: slice) -> Array:
             centred = deviations(tile, mean[span], fast)

@@ -6,7 +6,6 @@ With δ = µb - µa and n = na + nb (Chan, Golub and LeVeque 1979):
 """
 
 import copy
-import math
 import operator
 from functools import reduce
 from typing import Any, NamedTuple, Self
@@ -22,10 +21,11 @@ from covgeo._linalg.arrays import (
     as_weights,
     check_fits,
     detached,
+    is_tensor,
     like,
     namespace,
 )
-from covgeo._linalg.gaussians import deviations, gram
+from covgeo._linalg.gaussians import deviations, gram, repays_kernels
 from covgeo._linalg.samples import (
     features_last,
     flat_positions,
@@ -214,7 +214,8 @@ def _summarise(samples: Array, weights: Array | None, fast: bool) -> _Summary:
     each = each if weights is None else weights
     count = xp.sum(each)
     offset = each @ shifted / xp.where(count > 0, count, 1.0)
-    shifted = shifted - offset[:, None]
+    shifted = shifted.clone() if is_tensor(shifted) else shifted  # autograd keeps the old one
+    shifted -= offset[:, None]
     return _Summary(count, origin, offset, gram(shifted, weights, fast))
 
 
@@ -238,7 +239,7 @@ def _extend(past: _Summary | None, samples: Array, weights: Array | None) -> _Su
     """A new summary of `past` and the samples `(rows, positions, features)`, tile by tile."""
     row_spans, position_spans = tiles(samples)
     _, positions, features = samples.shape
-    fast = math.prod(samples.shape) * features > 2**27
+    fast = repays_kernels(samples.shape)
 
     def extended(span: slice) -> _Summary:
         def part(rows: slice) -> _Summary:

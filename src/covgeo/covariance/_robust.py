@@ -1,15 +1,24 @@
 """The reweighted minimum covariance determinant (Rousseeuw and Van Driessen 1999).
 
-Find the half of the rows whose covariance has the least determinant, then keep every row that is
-not an outlier to that half.
+Find the half of the rows whose covariance has the least determinant, then take back every row
+that is no outlier to it.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
+from scipy.linalg import blas, lapack
 
-_KEPT = 0.975  # the share of Gaussian rows that the reweighting keeps
+from covgeo._errors import warn
+from covgeo._kernels.pool import serial
+from covgeo._linalg.arrays import EPSILON
+from covgeo.covariance._distance_law import DistanceLaw
+from covgeo.covariance._moments import Moments
+from covgeo.covariance._whitening import whitening
+
+_LEFT_OUT = 0.005  # the share of Gaussian rows that the reweighting takes for outliers
+_REWEIGHTINGS = 5
 _RANDOM_STARTS = 30
 _FLOOR = 1e-9  # added to each variance, as a share of it, so that a half on a plane has a factor
 
@@ -21,80 +30,119 @@ class _Half(NamedTuple):
 
 def robust_support(X: np.ndarray, random: np.random.RandomState) -> np.ndarray:
     """The mask of the rows of `X` `(n, p)` that are not outliers."""
-    standard, ridge = _standardised(X)
+    standard, ties = _standardised(X)
     count, size = standard.shape
-    if size == 0 or _half_size(standard) >= count:
+    if size >= count - 2:
+        warn(
+            f"A robust fit needs more rows than features, and there are {count} for {size}. "
+            "All rows were used, as with robust=False."
+        )
+    if not 0 < size < count - 2:
         return np.ones(count, bool)
-
-    # Many starts take a few steps on a sample. The best go on to the end, on all rows.
-    chosen = random.permutation(count)[: max(600, 8 * size)]
-    sample = standard[chosen]
-    starts = [_nearest(sample, np.vecdot(sample, sample)), np.arange(len(sample))]
-    starts += [random.permutation(len(sample))[: size + 1] for _ in range(_RANDOM_STARTS)]
-    halves = [_concentrate(sample, rows, ridge, 3) for rows in starts]
-    halves = [_concentrate(sample, _nearest(sample, h.squares), ridge) for h in _best(halves, 4)]
-    starts = [chosen[_nearest(sample, half.squares)] for half in _best(halves, 2)]
-    (half,) = _best([_concentrate(standard, rows, ridge) for rows in starts], 1)
-    return half.squares <= _cutoff(half.squares, size)
+    with serial():  # a threaded BLAS rounds otherwise, and could choose other rows
+        return _reweighted(standard, _least_determinant(standard, ties, random).squares)
 
 
-def consistency(size: int, kept: float = _KEPT) -> float:
-    """What the covariance of the central share `kept` of a Gaussian must be multiplied by."""
-    return float(kept / special.chdtr(size + 2, special.chdtri(size, 1 - kept))) if size else 1.0
+def corrected(covariance: np.ndarray, overall_variances: np.ndarray) -> np.ndarray:
+    """The covariance of the rows kept, made good for those that were not.
 
-
-def _cutoff(squares, size):
-    return np.median(squares) / special.chdtri(size, 0.5) * special.chdtri(size, 1 - _KEPT)
+    A Gaussian without its tail is too narrow. And a feature that only the other rows vary in,
+    such as a rare flag, keeps its overall variance.
+    """
+    varies = covariance.diagonal() > 0
+    size = max(np.count_nonzero(varies), 1)
+    narrowing = special.chdtr(size + 2, special.chdtri(size, _LEFT_OUT)) / (1 - _LEFT_OUT)
+    return covariance / narrowing + np.diag(np.where(varies, 0.0, overall_variances))
 
 
 def _standardised(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The features that vary, in robust units, and the variance that their ties are given.
 
-    Half of the rows may share one value of a feature, such as a flag or a count of zero. Their
-    determinant is then 0 and all other rows are outliers. So ties are spread over the typical step
+    Half of the rows may share one value of a feature, such as a count of zero. Their determinant
+    is then 0 and all others are outliers. So ties are spread evenly over part of a typical step
     from the median, the more the commoner they are. A feature without ties gets nothing.
     """
-    columns, ridge = [], []
+    columns, ties = [], []
     for column in X.T:
-        values, counts = np.unique(column, return_counts=True)
-        if len(values) > 1:
-            shifted = column - np.quantile(column, 0.5, method="lower")
-            columns.append(shifted / np.median(np.abs(shifted[shifted != 0])))
-            ridge.append(((counts.max() - 1) / len(X) / 2) ** 2)
-    return np.reshape(columns, (-1, len(X))).T.copy(), np.array(ridge)
+        ordered = np.sort(column)
+        changes = np.flatnonzero(np.diff(ordered))
+        if len(changes):
+            shifted = column - ordered[len(X) // 2]
+            step = np.median(np.abs(shifted[shifted != 0]))
+            columns.append(shifted.clip(-1e50 * step, 1e50 * step) / step)
+            commonest = np.diff(changes, prepend=-1, append=len(X) - 1).max()
+            ties.append(((commonest - 1) / len(X)) ** 2 / 12)
+    return np.reshape(columns, (-1, len(X))).T.copy(), np.array(ties)
 
 
-def _half_size(X: np.ndarray) -> int:
-    return (sum(X.shape) + 1) // 2
+def _least_determinant(X: np.ndarray, ties: np.ndarray, random: np.random.RandomState) -> _Half:
+    """Many starts take a few steps on a sample. The best go on to the end, on all rows."""
+    size = X.shape[1]
+    chosen = random.permutation(len(X))[: max(600, 8 * size)]
+    sample = X[chosen]
+    # With many features no random start is free of outliers, but the rows near the median can be.
+    starts = [_nearest_half(np.vecdot(sample, sample), size), np.arange(len(sample))]
+    starts += [random.permutation(len(sample))[: size + 1] for _ in range(_RANDOM_STARTS)]
+    halves = [_concentrate(sample, rows, ties, steps=3) for rows in starts]
+    halves = [_concentrate(sample, rows, ties) for rows in _best(halves, 4, size)]
+    halves = [_concentrate(X, chosen[rows], ties) for rows in _best(halves, 2, size)]
+    return min(halves, key=lambda half: half.log_determinant)
 
 
-def _nearest(X: np.ndarray, squares: np.ndarray) -> np.ndarray:
-    size = _half_size(X)
-    return np.flatnonzero(squares <= np.partition(squares, size - 1)[size - 1])
+def _best(halves: list[_Half], count: int, size: int) -> list[np.ndarray]:
+    ranked = sorted(halves, key=lambda half: half.log_determinant)
+    return [_nearest_half(half.squares, size) for half in ranked[:count]]
 
 
-def _best(halves: list[_Half], count: int) -> list[_Half]:
-    return sorted(halves, key=lambda half: half.log_determinant)[:count]
+def _nearest_half(squares: np.ndarray, size: int) -> np.ndarray:
+    """The (n + p + 1) / 2 nearest rows, which is the half that withstands the most outliers."""
+    count = (len(squares) + size + 1) // 2
+    return np.argpartition(squares, count - 1)[:count]
 
 
-def _concentrate(X: np.ndarray, rows: np.ndarray, ridge: np.ndarray, steps: int = 100) -> _Half:
+def _concentrate(X: np.ndarray, rows: np.ndarray, ties: np.ndarray, steps: int = 100) -> _Half:
     """Fit some rows, then the half nearest to that fit, and so on while the determinant falls."""
-    half = _fit(X, rows, ridge)
+    half = _fit(X, rows, ties)
     for step in range(steps):
-        before, half = half, _fit(X, _nearest(X, half.squares), ridge)
+        before, half = half, _fit(X, _nearest_half(half.squares, X.shape[1]), ties)
         if step and half.log_determinant > before.log_determinant - 1e-4:
             break
     return half
 
 
-def _fit(X: np.ndarray, rows: np.ndarray, ridge: np.ndarray) -> _Half:
+def _fit(X: np.ndarray, rows: np.ndarray, ties: np.ndarray) -> _Half:
     subset = X.take(rows, axis=0)
     mean = np.ones(len(rows)) @ subset / len(rows)
     subset -= mean
     covariance = subset.T @ subset / len(rows)
-    covariance += np.diag(ridge + _FLOOR * (1e-6 + covariance.diagonal()))
+    covariance += np.diag(ties + _FLOOR * (covariance.diagonal() + 1e-6))
     lower = np.linalg.cholesky(covariance)
-    white = linalg.blas.dtrmm(
-        1.0, linalg.lapack.dtrtri(lower, lower=True)[0], (X - mean).T, lower=True, overwrite_b=True
-    )
+    inverse, _ = lapack.dtrtri(lower, lower=True)
+    white = blas.dtrmm(1.0, inverse, (X - mean).T, lower=True, overwrite_b=True)
     return _Half(2 * np.log(lower.diagonal()).sum(), np.einsum("ij,ij->j", white, white))
+
+
+def _reweighted(X: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    """Take back the rows that fit the half, then those that fit the rows so far.
+
+    After the usual single step, a fit to a hundred rows is still much too narrow, and raises
+    several times the false alarms that it promises.
+    """
+    size, overall_variances = X.shape[1], X.var(axis=0)
+    cutoff = np.median(squares) * special.chdtri(size, _LEFT_OUT) / special.chdtri(size, 0.5)
+    support = squares <= cutoff
+    support[_nearest_half(squares, size)] = True
+    moments = Moments().update(X[support])
+    for _ in range(_REWEIGHTINGS):
+        covariance = corrected(moments.covariance(), overall_variances)
+        (upper,), (rank,), _ = whitening(
+            moments.mean[None], lambda _, c=covariance: c[None], EPSILON
+        )
+        others = np.flatnonzero(~support)
+        distances = np.linalg.norm((X[others] - moments.mean) @ upper, axis=1)
+        fitting = others[distances < DistanceLaw.exact(moments.count, rank).threshold(_LEFT_OUT)]
+        if not len(fitting):
+            break
+        support[fitting] = True
+        moments.update(X[fitting])
+    return support

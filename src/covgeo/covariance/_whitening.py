@@ -13,7 +13,7 @@ import numpy as np
 from covgeo._errors import NotPositiveDefiniteError, warn
 from covgeo._kernels.pool import run_tiles, spans
 from covgeo._linalg.arrays import EPSILON, Array, detached, identity, is_tensor, namespace, to_numpy
-from covgeo._linalg.gaussians import inverse_factor
+from covgeo._linalg.gaussians import inverse_factor, repays_kernels
 from covgeo._linalg.samples import TILE
 from covgeo.covariance._shrinkage import variances
 
@@ -34,7 +34,7 @@ class Whitening(NamedTuple):
 def whitening(mean: Array, covariances: Callable[[slice], Array], precision: float) -> Whitening:
     """Factor the Gaussians with means `(positions, p)`, given their covariances span by span."""
     positions, size = mean.shape
-    fast = positions >= 8 and positions * size**3 > 2**26
+    fast = repays_kernels((size, positions, size))
     if is_tensor(mean):
         return _factor(mean, covariances(slice(None)), precision, fast)
     upper, redundant = np.empty((positions, size, size)), np.empty(mean.shape, bool)
@@ -44,7 +44,7 @@ def whitening(mean: Array, covariances: Callable[[slice], Array], precision: flo
         factored = _factor(mean[span], covariances(span), precision, fast)
         upper[span], rank[span], redundant[span] = factored
 
-    run_tiles(fill, spans(positions, max(8, TILE // size**2 // 8 * 8)))
+    run_tiles(fill, spans(positions, TILE // size**2))
     return Whitening(upper, rank, redundant)
 
 

@@ -11,11 +11,11 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from covgeo._linalg.arrays import ArrayLike, as_weights, check_fits, to_numpy
+from covgeo.covariance._distance_law import DistanceLaw
 from covgeo.covariance._moments import Moments
-from covgeo.covariance._robust import consistency, robust_support
-from covgeo.covariance._shrinkage import check_shrinkage, toward_diagonal, unit_free_amount
+from covgeo.covariance._robust import corrected, robust_support
+from covgeo.covariance._shrinkage import check_shrinkage, unit_free_amount
 from covgeo.estimators._base import Estimator
-from covgeo.estimators._distance_law import DistanceLaw
 from covgeo.mahalanobis import Mahalanobis
 
 
@@ -63,7 +63,7 @@ class OutlierDetector(OutlierMixin, Estimator):
         self,
         robust: bool = False,
         *,
-        false_alarm_rate: float = 0.025,
+        false_alarm_rate: float = 0.05,
         shrinkage: float | str = 0.0,
         random_state: Any = 0,
     ) -> None:
@@ -76,7 +76,7 @@ class OutlierDetector(OutlierMixin, Estimator):
         """Fit the rows of `X` `(n, p)`. A row of weight 2 counts as two."""
         fitted = copy.copy(self)  # so that an error leaves the last fit whole
         X, weights = fitted._training_rows(X, sample_weight, reset=True)
-        moments, support = Moments().update(X, weights), None
+        moments = Moments().update(X, weights)
         if not moments.count > 1:
             raise ValueError(
                 f"Cannot fit {moments.count} sample(s), counted by weight: n_samples must be over 1. "
@@ -85,8 +85,11 @@ class OutlierDetector(OutlierMixin, Estimator):
         if self.robust:
             support = self._support(X, weights)
             X, weights = X[support], None if weights is None else weights[support]
-            moments = Moments().update(X, weights)
-        fitted._take(moments, support, X, weights)
+            fitted._take(Moments().update(X, weights), X, weights)
+            fitted.covariance_ = corrected(fitted.covariance_, moments.covariance().diagonal())
+            fitted.support_ = support
+        else:
+            fitted._take(moments, X, weights)
         _ = fitted._model  # lost rank is reported now
         self.__dict__ = fitted.__dict__
         return self
@@ -143,14 +146,6 @@ class OutlierDetector(OutlierMixin, Estimator):
         return self.moments_.mean
 
     @property
-    def covariance_(self) -> np.ndarray:
-        check_is_fitted(self)
-        covariance = toward_diagonal(self.moments_.covariance(), self.shrinkage_)
-        if self.support_ is None or self.support_.all():
-            return covariance
-        return covariance * consistency(np.count_nonzero(covariance.diagonal()))
-
-    @property
     def threshold_(self) -> float:
         return self._law.threshold(self._rate())
 
@@ -160,6 +155,7 @@ class OutlierDetector(OutlierMixin, Estimator):
 
     @cached_property
     def _model(self) -> Mahalanobis:
+        self.moments_._filled(ddof=1)  # a stream may have had only one row yet
         names = getattr(self, "feature_names_in_", None)
         return Mahalanobis._with_names(self.location_, self.covariance_, names)
 
@@ -171,19 +167,17 @@ class OutlierDetector(OutlierMixin, Estimator):
         return DistanceLaw.shrunk(self.moments_.count, self.moments_.covariance(), self.shrinkage_)
 
     def _take(
-        self,
-        moments: Moments,
-        support: np.ndarray | None = None,
-        X: np.ndarray | None = None,
-        weights: np.ndarray | None = None,
+        self, moments: Moments, X: np.ndarray | None = None, weights: np.ndarray | None = None
     ) -> None:
-        amount = 0.0
-        if moments.count > 0:
-            centred = X - moments.mean if self.shrinkage == "ledoit_wolf" else None
-            covariance = moments.covariance(ddof=0)
-            amount = unit_free_amount(self.shrinkage, covariance, moments.count, centred, weights)
-        self.moments_, self.support_, self.shrinkage_ = moments, support, float(amount)
+        """Become the classical fit with these moments. Only Ledoit-Wolf needs their rows."""
+        self.moments_, self.support_, self.shrinkage_, self.covariance_ = moments, None, 0.0, None
         vars(self).pop("_model", None)
+        if moments.count > 1:
+            centred = X - moments.mean if self.shrinkage == "ledoit_wolf" else None
+            biased = moments.covariance(ddof=0)
+            amount = unit_free_amount(self.shrinkage, biased, moments.count, centred, weights)
+            self.shrinkage_ = float(amount)
+            self.covariance_ = moments.covariance(shrinkage=self.shrinkage_)
 
     def _support(self, X: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
         random = check_random_state(self.random_state)
