@@ -90,7 +90,7 @@ class OutlierDetector(OutlierMixin, Estimator):
             fitted.support_ = support
         else:
             fitted._take(moments, X, weights)
-        _ = fitted._model  # lost rank is reported now
+        _ = fitted._law  # lost rank is reported now
         self.__dict__ = fitted.__dict__
         return self
 
@@ -159,19 +159,21 @@ class OutlierDetector(OutlierMixin, Estimator):
         names = getattr(self, "feature_names_in_", None)
         return Mahalanobis._with_names(self.location_, self.covariance_, names)
 
-    @property
+    @cached_property
     def _law(self) -> DistanceLaw:
         check_is_fitted(self)
+        count, rank = self.moments_.count, int(self._model.rank)
         if self.shrinkage_ == 0:
-            return DistanceLaw.exact(self.moments_.count, int(self._model.rank))
-        return DistanceLaw.shrunk(self.moments_.count, self.moments_.covariance(), self.shrinkage_)
+            return DistanceLaw.exact(count, rank)
+        return DistanceLaw.shrunk(count, self.moments_.covariance(), self.shrinkage_)
 
     def _take(
         self, moments: Moments, X: np.ndarray | None = None, weights: np.ndarray | None = None
     ) -> None:
         """Become the classical fit with these moments. Only Ledoit-Wolf needs their rows."""
         self.moments_, self.support_, self.shrinkage_, self.covariance_ = moments, None, 0.0, None
-        vars(self).pop("_model", None)
+        for cache in "_model", "_law":
+            vars(self).pop(cache, None)
         if moments.count > 1:
             centred = X - moments.mean if self.shrinkage == "ledoit_wolf" else None
             biased = moments.covariance(ddof=0)
