@@ -1,0 +1,71 @@
+"""What a caller passes becomes an orthonormal basis here."""
+
+import numpy as np
+
+from covgeo._linalg.arrays import (
+    Array,
+    ArrayLike,
+    as_float64,
+    as_real,
+    detached,
+    namespace,
+    precision,
+    to_numpy,
+)
+
+
+def as_finite(values: ArrayLike, name: str) -> Array:
+    values = as_float64(values, name)
+    finite = namespace(values).isfinite(values)
+    if not finite.all():
+        raise ValueError(f"{_first(name, ~finite)} is NaN or infinite. Fill or remove it first.")
+    return values
+
+
+def as_basis(values: ArrayLike, name: str) -> Array:
+    """The Gram-Schmidt basis of the columns, so that an orthonormal basis stays as it is."""
+    given = as_real(values, name)
+    if given.ndim < 2 or not 0 < given.shape[-1] <= given.shape[-2]:
+        raise ValueError(
+            f"{name} has shape {tuple(given.shape)}, but a basis is (D, d) with 1 <= d <= D. "
+            "Put its vectors in columns: transpose scikit-learn's `components_`."
+        )
+    columns = as_finite(given, name)
+    xp = namespace(columns)
+    sizes = xp.max(xp.abs(detached(columns)), axis=-2, keepdims=True)
+    basis, triangle = xp.linalg.qr(columns / xp.where(sizes > 0, sizes, 1.0))
+    spectrum = xp.linalg.svdvals(detached(triangle))
+    rounding = 4 * max(given.shape[-2] * precision(columns), precision(given))
+    dependent = spectrum[..., -1] <= rounding * spectrum[..., 0]
+    if dependent.any():
+        raise ValueError(
+            f"The {given.shape[-1]} columns of {_first(name, dependent)} are not independent. "
+            "Drop those that are zero or combinations of the others."
+        )
+    return basis * xp.sign(xp.linalg.diagonal(triangle))[..., None, :]
+
+
+def as_bases(same_dimension: bool = True, **named: ArrayLike) -> tuple[Array, Array]:
+    """Two bases in one space, from `name=values` twice."""
+    first, second = (as_basis(values, name) for name, values in named.items())
+    shapes = " and ".join(
+        f"{name} is {tuple(basis.shape)}"
+        for name, basis in zip(named, (first, second), strict=True)
+    )
+    if first.shape[-2] != second.shape[-2]:
+        raise ValueError(f"{shapes}: they lie in different spaces. Give both the same rows.")
+    if same_dimension and first.shape[-1] != second.shape[-1]:
+        raise ValueError(
+            f"{shapes}: no path joins subspaces of different dimensions. "
+            "Cut both to the same number of columns, or use principal_angles."
+        )
+    try:
+        np.broadcast_shapes(first.shape[:-2], second.shape[:-2])
+    except ValueError:
+        raise ValueError(f"{shapes}: the stacks do not broadcast.") from None
+    return first, second
+
+
+def _first(name: str, flags: Array) -> str:
+    index = np.argwhere(to_numpy(flags))[0].tolist()
+    return f"{name}{index}" if index else name
