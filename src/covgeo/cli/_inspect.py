@@ -35,6 +35,9 @@ def fit(
     pooled: Annotated[
         bool, typer.Option("--pooled", help="One Gaussian: for textures and unaligned parts.")
     ] = False,
+    group_repeats: Annotated[
+        bool, typer.Option(help="Allow for several shots of one part when setting the threshold.")
+    ] = True,
     image_size: Annotated[int, typer.Option(help="Larger sees smaller defects, slowly.")] = 224,
     seed: Annotated[int, typer.Option(help="The seed of the channel projection.")] = 0,
     device: Device = "cpu",
@@ -52,6 +55,7 @@ def fit(
         image_size=image_size,
         pooled=pooled,
         false_alarm_rate=false_alarm_rate,
+        group_repeats=group_repeats,
         random_state=seed,
         device=device,
     )

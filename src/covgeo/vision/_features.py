@@ -103,7 +103,7 @@ def _test_card(size: int) -> np.ndarray:
     """Coloured squares of three sizes, laid over each other."""
     cells = [np.arange(size) * count // size for count in (4, 16, 64)]
     squares = [_noise("card", 64, 64, 3)[np.ix_(cell, cell)] for cell in cells]
-    return np.mean(squares, axis=0, dtype=np.float32) / 255
+    return np.array(squares, np.float32).mean(axis=0) / 255
 
 
 def _noise(label: str, *shape: int) -> np.ndarray:

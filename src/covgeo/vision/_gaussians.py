@@ -1,15 +1,20 @@
 """What good images look like: running moments, and a bounded sample to set the threshold with."""
 
+import copy
 import hashlib
-from collections.abc import Iterable, Iterator
+import logging
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from covgeo.covariance import Moments
-from covgeo.mahalanobis import Mahalanobis
+from covgeo.vision._held_out import Group, from_each_position, from_pooled, with_repeats
+
+_BATCH = 32  # images: enough to repay a pass over the covariances
 
 
 class Example(NamedTuple):
@@ -18,9 +23,9 @@ class Example(NamedTuple):
     key: int
     features: np.ndarray
 
-
-def key_of(pixels: np.ndarray) -> int:
-    return int.from_bytes(hashlib.sha256(pixels.tobytes()).digest()[:6])
+    @classmethod
+    def of(cls, pixels: np.ndarray, features: np.ndarray) -> Self:
+        return cls(int.from_bytes(hashlib.sha256(pixels.tobytes()).digest()[:6]), features)
 
 
 @dataclass(frozen=True)
@@ -38,57 +43,40 @@ class Gaussians:
     @property
     def count(self) -> int:
         """The number of images."""
-        if self.pooled and self.sample:
-            return int(self.moments.count) // len(self._rows(self.sample[0].features[None]))
-        return int(self.moments.count)
+        rows = math.prod(self.sample[0].features.shape[:2]) if self.pooled and self.sample else 1
+        return int(self.moments.count) // rows
 
-    def with_batch(self, batch: list[Example], capacity: int) -> "Gaussians":
-        moments = Moments().update(self._rows(np.stack([example.features for example in batch])))
-        return self.with_other(Gaussians(self.pooled, moments, tuple(batch)), capacity)
+    @property
+    def distinct(self) -> int:
+        """The number of different images in the sample."""
+        return len({example.key for example in self.sample})
 
-    def with_other(self, other: "Gaussians", capacity: int) -> "Gaussians":
-        sample = sorted(self.sample + other.sample, key=lambda example: example.key)[:capacity]
-        return Gaussians(self.pooled, self.moments + other.moments, tuple(sample))
+    def extended(self, examples: Iterator[Example], capacity: int) -> "Gaussians":
+        moments, sample = copy.copy(self.moments), self.sample
+        while batch := tuple(islice(examples, _BATCH)):
+            rows = np.stack([example.features for example in batch])
+            moments.update(rows.reshape(-1, rows.shape[-1]) if self.pooled else rows)
+            sample = _smallest(sample + batch, capacity)
+        return Gaussians(self.pooled, moments, sample)
 
-    def distances(self, metric: Mahalanobis, features: np.ndarray) -> np.ndarray:
-        """`(images, height, width)` for features `(images, height, width, features)`."""
-        return metric.distance(self._rows(features)).reshape(features.shape[:-1])
+    def merged(self, other: "Gaussians", capacity: int) -> "Gaussians":
+        sample = _smallest(self.sample + other.sample, capacity)
+        return Gaussians(self.pooled, self.moments + other.moments, sample)
 
-    def held_out_distances(self, ridge: float) -> Iterable[np.ndarray]:
-        """For each image of the sample, its distances from a fit to all the other images."""
-        return self._without_image(ridge) if self.pooled else self._without_row(ridge)
-
-    def _rows(self, features: np.ndarray) -> np.ndarray:
-        return features.reshape(-1, features.shape[-1]) if self.pooled else features
-
-    def _without_row(self, ridge: float) -> Iterator[np.ndarray]:
-        """Each Gaussian loses one row, so Sherman and Morrison's formula replaces the refit.
-
-        With q = (x - µ)ᵀ (S / (n - 2) + εI)⁻¹ (x - µ),
-        d² = (n / (n - 1))² q / (1 - qn / ((n - 1)(n - 2))).
-        """
-        n = self.count
-        metric = Mahalanobis.from_moments(self.moments, ridge, ddof=2)
-        for batch in batches(self.sample):
-            q = self.distances(metric, np.stack([example.features for example in batch])) ** 2
-            yield from n / (n - 1) * np.sqrt(q / (1 - q * n / ((n - 1) * (n - 2))))
-
-    def _without_image(self, ridge: float) -> Iterator[np.ndarray]:
-        """The one Gaussian loses all of an image's rows: undo their merge, and factor again."""
-        mean, scatter = self.moments.mean, self.moments.covariance(0) * self.moments.count
-        for example in self.sample:
-            centred = self._rows(example.features) - mean
-            left = self.moments.count - len(centred)
-            shift = -centred.sum(axis=0) / left
-            covariance = (scatter - centred.T @ centred - left * np.outer(shift, shift)) / (
-                left - 1
+    def held_out_distances(self, ridge: float, group_repeats: bool) -> Iterator[np.ndarray]:
+        """For each image of the sample, its distances from a fit to the other images."""
+        features = [example.features for example in self.sample]
+        groups: list[Group] = (
+            with_repeats(features) if group_repeats else [[image] for image in range(len(features))]
+        )
+        if repeats := sum(len(group) > 1 for group in groups):
+            logging.getLogger("covgeo").info(
+                f"{repeats} of {len(groups)} good images look like repeated shots of a part. "
+                "Such shots were held out together to set the threshold."
             )
-            metric = Mahalanobis(mean + shift, covariance + ridge * np.eye(len(mean)))
-            yield self.distances(metric, example.features)
+        distances = from_pooled if self.pooled else from_each_position
+        return distances(self.moments, ridge, features, groups)
 
 
-def batches(examples: Iterable[Example]) -> Iterator[list[Example]]:
-    """Enough images at a time to repay a pass over the covariances."""
-    remaining = iter(examples)
-    while batch := list(islice(remaining, 50)):
-        yield batch
+def _smallest(examples: tuple[Example, ...], count: int) -> tuple[Example, ...]:
+    return tuple(sorted(examples, key=lambda example: example.key)[:count])

@@ -78,7 +78,8 @@ def read_image(source: Source) -> np.ndarray:
     try:
         with (
             warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning),
-            Image.open(source, formats=_FORMATS) as image,
+            open(source, "rb") as file,  # given a name, Pillow scrambles rotated TIFF files
+            Image.open(file, formats=_FORMATS) as image,
         ):
             return _checked(_as_array(image))
     except (Image.DecompressionBombWarning, Image.DecompressionBombError):
@@ -96,7 +97,6 @@ def _as_array(image: Source) -> np.ndarray:
         return np.moveaxis(to_numpy(image), 0, -1) if image.ndim == 3 else to_numpy(image)
     if not isinstance(image, Image.Image):
         return np.asarray(image)
-    image.load()  # TIFF applies its own rotation here, and drops the tag
     image = ImageOps.exif_transpose(image)
     if image.mode == "I":  # how Pillow opens 16-bit PGM and signed TIFF
         values = np.asarray(image)

@@ -16,7 +16,7 @@ from covgeo._linalg.arrays import check_fits
 from covgeo.mahalanobis import Mahalanobis
 from covgeo.vision._backbones import load_backbone
 from covgeo.vision._features import Extractor, FeatureSpace
-from covgeo.vision._gaussians import Example, Gaussians, batches, key_of
+from covgeo.vision._gaussians import Example, Gaussians
 from covgeo.vision._images import (
     Source,
     Sources,
@@ -38,6 +38,7 @@ class _Settings(NamedTuple):
     n_features: int | None
     ridge: float
     pooled: bool
+    group_repeats: bool
     random_state: int
 
 
@@ -72,6 +73,8 @@ class PaDiM:
         ridge: What is added to each variance, as a share of a feature's mean square.
         pooled: Use one Gaussian for all positions, for textures and parts that are not aligned.
         false_alarm_rate: The share of good parts that may score above `threshold`.
+        group_repeats: When setting the threshold, hold out images that look like shots of one part
+            together. If false, each image is held out alone.
         random_state: The seed of the projection. Models merge only if it is the same.
         device: Where torch runs the backbone.
 
@@ -89,6 +92,7 @@ class PaDiM:
         ridge: float = 0.01,
         pooled: bool = False,
         false_alarm_rate: float = 0.05,
+        group_repeats: bool = True,
         random_state: int = 0,
         device: str = "cpu",
     ) -> None:
@@ -106,6 +110,7 @@ class PaDiM:
             n_features,
             ridge,
             bool(pooled),
+            bool(group_repeats),
             operator.index(random_state),
         )
         self.backbone, self.false_alarm_rate, self.device = backbone, false_alarm_rate, device
@@ -154,7 +159,7 @@ class PaDiM:
                 "Cannot merge these models: their backbones compute different features "
                 f"({self._backbone_name()} and {other._backbone_name()}). Fit both with one."
             )
-        merged = self._gaussians.with_other(other._gaussians, self._capacity)
+        merged = self._gaussians.merged(other._gaussians, self._capacity)
         return copy.copy(self if self.count else other)._become(merged)
 
     @cached_property
@@ -163,20 +168,16 @@ class PaDiM:
 
         They cover every image up to 200 (or 4 / `false_alarm_rate`), and a uniform sample beyond.
         """
-        sample = _enough(self._gaussians).sample
-        if repeats := len(sample) - len({example.key for example in sample}):
-            warn(
-                f"{repeats} of {len(sample)} good images checked are copies of others. A copy "
-                "looks perfect beside its twin, so the threshold is too low. Fit without them."
-            )
-        distances = self._gaussians.held_out_distances(self._ridge)
+        gaussians = _enough(self._gaussians)
+        distances = gaussians.held_out_distances(self._ridge, self._settings.group_repeats)
         return np.sort([self._smoothed(grid).max() for grid in distances])
 
     @property
     def threshold(self) -> float:
         """The score above which a part is defective: the ⌈(m + 1)(1 - rate)⌉-th of m `good_scores`.
 
-        A new good image ranks anywhere among them with equal chance, which gives the rate.
+        A new good image is about as likely to rank anywhere among them, which gives the rate. With
+        few images it errs towards fewer alarms, as each was scored by a model of one image less.
         """
         scores, rate = self.good_scores, self.false_alarm_rate
         rejected = math.floor(round((len(scores) + 1) * rate, 9))
@@ -213,9 +214,7 @@ class PaDiM:
         return f"<PaDiM on {self._backbone_name()}, fitted to {self.count} images>"
 
     def _extended(self, gaussians: Gaussians, images: Sources) -> Gaussians:
-        for batch in batches(self._examples(each_image(images))):
-            gaussians = gaussians.with_batch(batch, self._capacity)
-        return gaussians
+        return gaussians.extended(self._examples(each_image(images)), self._capacity)
 
     def _become(self, gaussians: Gaussians) -> Self:
         self._gaussians = gaussians
@@ -241,7 +240,7 @@ class PaDiM:
         for _, image in _readable(sources):
             pixels = self._pixels(image)
             brightest = max(brightest, pixels.max())
-            yield Example(key_of(pixels), self._features(pixels))
+            yield Example.of(pixels, self._features(pixels))
         if 0 <= brightest <= 1 / 16:
             warn(
                 "The good images are almost black, so defects will be faint. If they hold 10 or 12 "
@@ -249,9 +248,7 @@ class PaDiM:
             )
 
     def _map(self, image: np.ndarray) -> np.ndarray:
-        metric = self._metric
-        features = self._features(self._pixels(image))
-        return self._smoothed(self._gaussians.distances(metric, features[None])[0])
+        return self._smoothed(self._metric.distance(self._features(self._pixels(image))[None])[0])
 
     def _smoothed(self, grid: np.ndarray) -> np.ndarray:
         down, across = (_enlargement(cells, self._settings.image_size) for cells in grid.shape)
@@ -268,7 +265,7 @@ class PaDiM:
 
     def _load(self) -> Extractor:
         """Load the backbone, which either defines the feature space or must reproduce it."""
-        layers, size, n_features, _, pooled, seed = self._settings
+        layers, size, n_features, _, pooled, _, seed = self._settings
         if self.backbone is None:
             raise ValueError(
                 "This model was fitted with a feature extractor of your own, which a file cannot "
@@ -309,7 +306,7 @@ class PaDiM:
             "space": self._space._asdict(),
             "moments": self._gaussians.moments,
             "sample": {"keys": np.array(keys, np.int64), "features": np.stack(features)},
-            "good_scores": self.good_scores if self.count >= _FEWEST else None,
+            "good_scores": self.good_scores if self._gaussians.distinct >= _FEWEST else None,
         }
 
     @classmethod
@@ -324,10 +321,10 @@ class PaDiM:
 
 
 def _enough(gaussians: Gaussians) -> Gaussians:
-    if gaussians.count < _FEWEST:
+    if gaussians.distinct < _FEWEST:
         raise ValueError(
-            f"PaDiM needs at least {_FEWEST} good images to learn how they vary, and has "
-            f"{gaussians.count}. Fit it to 20 or more for a sound threshold."
+            f"PaDiM needs at least {_FEWEST} different good images to learn how they vary, and has "
+            f"{gaussians.distinct}. Fit it to 20 or more for a sound threshold."
         )
     return gaussians
 

@@ -54,8 +54,7 @@ def overlay(image: np.ndarray, anomaly_map: np.ndarray, threshold: float) -> Ima
     scale = min(1, _LONGEST_SIDE / max(image.shape[:2]))
     height, width = (max(1, round(side * scale)) for side in image.shape[:2])
     levels = resampled(anomaly_map, height, width)
-    # Good images that are all the same give a threshold of zero.
-    ratio = levels / np.float64(max(threshold, 1e-30))
+    ratio = levels / max(threshold, 1e-30)
     colour = _COLOURS((ratio - _LOW) / (_HIGH - _LOW))[..., :3]
     opacity = np.interp(ratio, [_LOW, 1], [0, 0.45])[..., None]
     picture = resized(image, height, width) * (1 - opacity) + colour * opacity
@@ -112,7 +111,9 @@ def _distribution(scores: np.ndarray, good_scores: np.ndarray, threshold: float)
     axes = figure.add_subplot()
     axes.hist(scores[scores <= threshold], edges, color=_PASSED, label="passed")
     axes.hist(scores[scores > threshold], edges, color=_DEFECTIVE, label="defective")
-    weights = np.full(len(good_scores), max(np.sum(scores <= threshold), 1) / len(good_scores))
+    weights = np.full(
+        len(good_scores), (np.count_nonzero(scores <= threshold) or 1) / len(good_scores)
+    )
     label = "good training images (held out, scaled)"
     axes.hist(good_scores, edges, weights=weights, histtype="step", color="0.45", label=label)
     axes.axvline(threshold, color="black", linestyle="--", label=f"threshold {threshold:.4g}")

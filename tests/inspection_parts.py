@@ -1,0 +1,45 @@
+"""Drawn parts and tiny networks, for inspection tests that need no download."""
+
+import numpy as np
+import torch
+from PIL import Image
+
+SIZE = 64
+SPOT = np.s_[8:20, 40:52]
+
+
+def parts(count, seed=0, flawed=False):
+    """Uint8 images of a bright disc under changing light, with a red spot at `SPOT` if flawed."""
+    rng = np.random.default_rng(seed)
+    y, x = np.mgrid[:SIZE, :SIZE] - SIZE / 2
+    disc = np.where(np.hypot(y, x) < 24, 170, 60)[..., None]
+    images = disc + rng.normal(0, 4, (count, 1, 1, 1)) + rng.normal(0, 6, (count, SIZE, SIZE, 3))
+    if flawed:
+        images[:, *SPOT] = 230, 40, 40
+    return images.clip(0, 255).astype(np.uint8)
+
+
+def write(folder, images, name="{:03}.png"):
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, image in enumerate(images):
+        Image.fromarray(image).save(folder / name.format(number))
+    return folder
+
+
+def extractor(seed=0):
+    """Left in training mode, in which it is random and depends on the batch."""
+    torch.manual_seed(seed)
+    nn = torch.nn
+    return nn.Sequential(nn.Conv2d(3, 12, 8, 8), nn.BatchNorm2d(12), nn.Dropout(), nn.Tanh())
+
+
+def save_backbone(folder, seed=0):
+    """A ResNet of 3,000 random weights, saved as the hub's models are."""
+    from transformers import ResNetConfig, ResNetModel
+
+    torch.manual_seed(seed)
+    config = ResNetConfig(
+        embedding_size=4, hidden_sizes=[4, 6, 6, 6], depths=[1, 1, 1, 1], layer_type="basic"
+    )
+    ResNetModel(config).save_pretrained(folder)
+    return folder

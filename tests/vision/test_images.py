@@ -1,0 +1,127 @@
+import logging
+import struct
+import zlib
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from covgeo.vision._images import (
+    UnreadableImageError,
+    each_image,
+    find_images,
+    read_image,
+    resized,
+)
+
+
+def seen(source):
+    return resized(read_image(source), 12, 20)
+
+
+@pytest.fixture
+def grey(rng):
+    return rng.integers(0, 256, (12, 20), dtype=np.uint8)
+
+
+def in_mode(grey, mode):
+    if mode == "I;16B":
+        return Image.frombytes(mode, grey.shape[::-1], (grey * np.uint16(257)).astype(">u2"))
+    deep = {"I;16": grey * np.uint16(257), "I": grey * np.int32(257), "F": grey / np.float32(255)}
+    return Image.fromarray(deep[mode]) if mode in deep else Image.fromarray(grey).convert(mode)
+
+
+@pytest.mark.parametrize(
+    ("mode", "suffix"),
+    [(mode, "png") for mode in ("L", "LA", "P", "RGB", "RGBA", "I;16")]
+    + [(mode, "TIF") for mode in ("CMYK", "I;16", "I;16B", "I", "F")]
+    + [("I;16", "pgm"), ("RGB", "BMP"), ("P", "gif")],
+)
+def test_every_pixel_format_gives_the_same_picture(tmp_path, grey, mode, suffix):
+    in_mode(grey, mode).save(path := tmp_path / f"part.{suffix}")
+    assert find_images(tmp_path) == [path]
+    np.testing.assert_allclose(seen(path), np.dstack([grey / 255] * 3), atol=1e-6)
+
+
+def test_16_bit_images_keep_steps_finer_than_8_bits(tmp_path):
+    ramp = 30_000 + np.arange(240, dtype=np.uint16).reshape(12, 20)
+    Image.fromarray(ramp).save(tmp_path / "ramp.png")
+    np.testing.assert_allclose(seen(tmp_path / "ramp.png")[..., 0] * 65535, ramp, atol=0.01)
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif", "jpg"])
+def test_exif_rotation_is_undone(tmp_path, suffix):
+    upright = np.add.outer(np.arange(12) * 12, np.arange(20) * 5).astype(np.uint8)
+    exif = Image.Exif()
+    exif[0x0112] = 6  # the viewer must turn it clockwise
+    options = {"quality": 100} if suffix == "jpg" else {}
+    Image.fromarray(np.rot90(upright)).save(path := tmp_path / f"a.{suffix}", exif=exif, **options)
+    np.testing.assert_allclose(seen(path)[..., 0] * 255, upright, atol=2)
+
+
+def test_colours_under_transparency_are_not_seen(rng):
+    image = rng.integers(0, 256, (12, 20, 4), dtype=np.uint8)
+    image[..., 3] = np.where(np.arange(20) < 10, 0, 255)
+    expected = image[..., :3] / 255 * (np.arange(20) >= 10)[:, None]
+    np.testing.assert_allclose(seen(Image.fromarray(image)), expected, atol=1e-6)
+
+
+def test_arrays_tensors_and_pil_images_agree(rng):
+    image = rng.integers(0, 256, (30, 50, 3), dtype=np.uint8)
+    tensor = torch.tensor(image).permute(2, 0, 1)
+    for form in Image.fromarray(image), image / 255, tensor, tensor / 255:
+        (only,) = each_image(form)
+        np.testing.assert_allclose(seen(only), seen(image), atol=1e-6)
+    assert len(each_image(np.zeros((5, 30, 50)))) == len(each_image(torch.zeros(5, 3, 9, 9))) == 5
+
+
+@pytest.mark.parametrize(
+    ("image", "message"),
+    [
+        (np.full((4, 4), 200.0), "values from 200 to 200"),
+        (np.full((4, 4), np.nan), "nan"),
+        (np.ones((4, 4), np.int64), "int64"),
+        (np.ones((3, 8, 8)), r"\(3, 8, 8\)"),
+        (np.ones((0, 8)), r"\(0, 8, 1\)"),
+    ],
+)
+def test_arrays_of_unknown_range_or_layout_are_refused(image, message):
+    with pytest.raises(ValueError, match=message):
+        read_image(image)
+
+
+def test_damaged_files_are_named(tmp_path, grey):
+    Image.fromarray(grey).save(whole := tmp_path / "whole.png")
+    for name, content in ("empty.png", b""), ("cut.png", whole.read_bytes()[:150]):
+        (tmp_path / name).write_bytes(content)
+        with pytest.raises(UnreadableImageError, match=name):
+            read_image(tmp_path / name)
+
+
+@pytest.mark.parametrize("side", [10_000, 50_000])
+def test_an_oversized_image_is_refused_from_its_header(tmp_path, side):
+    Image.new("L", (1, 1)).save(path := tmp_path / "huge.png")
+    content = path.read_bytes()
+    header = b"IHDR" + struct.pack(">II", side, side) + content[24:29]
+    path.write_bytes(content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:])
+    with pytest.raises(UnreadableImageError, match=r"huge\.png: it has more than .* pixels"):
+        read_image(path)
+
+
+def test_the_walk_finds_images_only_and_says_what_it_passed_over(tmp_path, caplog):
+    wanted = ["a/deep/b.JPEG", "部品.PNG"]
+    hidden = ["._部品.PNG", ".cache/c.png", "out/heatmaps/d.png"]
+    for name in [*wanted, *hidden, "out/report.html", "Thumbs.db", "e.HEIC"]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "a" / "loop").symlink_to(tmp_path)
+    with caplog.at_level(logging.INFO, "covgeo"):
+        assert find_images(tmp_path) == [tmp_path / name for name in wanted]
+    assert "1 .db, 1 .HEIC" in caplog.text
+
+
+def test_a_folder_without_images_says_what_it_holds(tmp_path):
+    (tmp_path / "a.heic").touch()
+    with pytest.raises(ValueError, match=r"holds no images, only 1 \.heic"):
+        find_images(tmp_path)
