@@ -4,6 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from covgeo.spd.metrics._table import METRICS
+
 os.environ["MPLBACKEND"] = "agg"
 
 
@@ -39,3 +41,22 @@ def cli():
         return CliRunner().invoke(_application(), list(map(str, arguments)), catch_exceptions=False)
 
     return run
+
+
+@pytest.fixture(autouse=True)
+def _fresh_dispatch(monkeypatch):
+    """Small jobs take the kernels once a large one has, which must not carry between tests."""
+    monkeypatch.setattr("covgeo._linalg.dispatch._kernels_loaded", False)
+
+
+@pytest.fixture(params=["kernels", "portable"])
+def path(request, monkeypatch):
+    """Send every job down one path, whatever its size."""
+    threshold = 0 if request.param == "kernels" else np.inf
+    monkeypatch.setattr("covgeo._linalg.dispatch._WORTH_LOADING", threshold)
+    return request.param
+
+
+@pytest.fixture(params=list(METRICS))
+def metric(request):
+    return request.param

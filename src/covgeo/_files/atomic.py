@@ -7,14 +7,19 @@ from contextlib import contextmanager
 from pathlib import Path
 
 
-@contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a draft path with the same suffix, which replaces `path` if the block succeeds."""
+def check_writable(path: str | os.PathLike[str]) -> None:
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: its folder does not exist.")
     if target.exists() and not target.is_file():
         raise OSError(f"Cannot write {path}: it is a folder or a device. Give a file name.")
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a draft path with the same suffix, which replaces `path` if the block succeeds."""
+    check_writable(path)
+    target = Path(path).resolve()
     draft = target.with_name(f".draft-{secrets.token_hex(6)}{target.suffix}")
     try:
         yield draft

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
 from functools import cache
 from typing import Any, TypeVar
 
@@ -86,7 +87,8 @@ def _in_pool(
     pending: deque[Future[Result]] = deque()
     try:
         for tile in tiles:
-            pending.append(pool.submit(work, tile))
+            # The context carries NumPy's floating-point error settings.
+            pending.append(pool.submit(copy_context().run, work, tile))
             if len(pending) > 2 * threads:
                 yield pending.popleft().result()
         while pending:

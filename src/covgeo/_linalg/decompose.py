@@ -1,0 +1,106 @@
+"""Eigenvalues and singular values of raw stacks `(N, n, n)`, by kernel or by LAPACK.
+
+Eigenvectors and singular vectors are always the *rows* of a basis, in no particular order.
+"""
+
+import math
+
+import numpy as np
+
+from covgeo._linalg.arrays import EPSILON, Array, is_tensor, namespace
+from covgeo._linalg.checks import symmetrized
+from covgeo._linalg.dispatch import takes_kernel, workspace
+
+# `eigen` errs by ε times the greatest eigenvalue: the least keeps 11 digits down to this ratio.
+TRUSTED_FLATNESS = 1e-5
+
+_ASYMMETRY = math.sqrt(EPSILON)
+_LARGEST_EIGEN_KERNEL = 96
+_LARGEST_COMPOSE_KERNEL = 32
+_LARGEST_JACOBI_KERNEL = 64
+
+
+def eigen(stack: Array, *, gram: bool = False) -> tuple[Array, Array, Array]:
+    """Eigenvalues, basis and flatness of each A, or of Aᵀ A if `gram`.
+
+    Flatness is the least eigenvalue over the greatest. It is positive only for a finite, positive
+    definite matrix that is symmetric to rounding, so a flat spectrum is also a proof of validity.
+    """
+    if not takes_kernel(stack, _LARGEST_EIGEN_KERNEL):
+        return _portable_eigen(stack, gram)
+    from covgeo._kernels import eigen as kernels
+
+    count, n = stack.shape[:2]
+    found = np.empty((count, n)), np.empty((count, n, n)), np.empty(count)
+    kernels.eigen(np.ascontiguousarray(stack), gram, _ASYMMETRY, *found, workspace(n))
+    return found
+
+
+@np.errstate(all="ignore")
+def _portable_eigen(stack: Array, gram: bool) -> tuple[Array, Array, Array]:
+    xp = namespace(stack)
+    stack = stack.mT @ stack if gram else stack
+    difference = stack.mT - stack
+    skew = xp.max(difference, axis=(1, 2))  # not finite if any entry is not
+    if skew.any():
+        stack = xp.where(xp.isfinite(skew)[:, None, None], stack + 0.5 * difference, 0.0)
+    values, columns = xp.linalg.eigh(stack)
+    least = values[:, 0]
+    flatness = xp.where(least > 1e-280, (least - skew / _ASYMMETRY) / values[:, -1], 0.0)
+    return values, columns.mT, flatness
+
+
+def compose(bases: Array, values: Array) -> Array:
+    """Bᵀ diag(values) B, exactly symmetric."""
+    if not takes_kernel(bases, _LARGEST_COMPOSE_KERNEL):
+        return symmetrized((bases.mT * values[:, None, :]) @ bases)
+    from covgeo._kernels import eigen as kernels
+
+    out, work = np.empty(bases.shape), workspace(bases.shape[-1])
+    kernels.compose(np.ascontiguousarray(bases), np.ascontiguousarray(values), out, work)
+    return out
+
+
+def singular(stack: Array, *, both: bool = False) -> tuple[Array, Array, Array]:
+    """Each A as leftᵀ diag(values) right. `left` is meaningful only if `both`.
+
+    Every value keeps its relative accuracy however the rows and columns are scaled.
+    """
+    if is_tensor(stack):
+        return _sorted_svd(stack)
+    found = np.empty(stack.shape), np.empty(stack.shape[:2]), np.empty(stack.shape)
+    if takes_kernel(stack, _LARGEST_JACOBI_KERNEL):
+        from covgeo._kernels.jacobi import singular_values
+
+        singular_values(np.ascontiguousarray(stack), both, *found, workspace(stack.shape[-1]))
+        return found
+    from scipy.linalg.lapack import dgejsv
+
+    for k, matrix in enumerate(stack):
+        # joba=2 pivots rows and columns; jobr=0 and jobp=0 leave tiny values as they are.
+        values, right, left, scale, _, failed = dgejsv(matrix.T, joba=2, jobr=0, jobp=0)
+        found[0][k], found[2][k] = left.T, right.T
+        found[1][k] = math.nan if failed else values * (scale[0] / scale[1])
+    return found
+
+
+def _sorted_svd(stack: Array) -> tuple[Array, Array, Array]:
+    """Householder's SVD copes with mixed scales when the large rows and columns come first."""
+    xp = namespace(stack)
+    rows = xp.argsort(-xp.max(abs(stack), axis=2), axis=1)[:, :, None]
+    columns = xp.argsort(-xp.max(abs(stack), axis=1), axis=1)[:, None, :]
+    left, values, right = xp.linalg.svd(
+        xp.take_along_axis(xp.take_along_axis(stack, rows, axis=1), columns, axis=2)
+    )
+    left = xp.take_along_axis(left, xp.argsort(rows, axis=1), axis=1)
+    return left.mT, values, xp.take_along_axis(right, xp.argsort(columns, axis=2), axis=2)
+
+
+def gram_eigen(stack: Array) -> tuple[Array, Array]:
+    """Eigenvalues and basis of Aᵀ A, without the squared condition number where that matters."""
+    values, bases, flatness = eigen(stack, gram=True)
+    steep = ~(flatness > TRUSTED_FLATNESS)
+    if steep.any():
+        bases[steep], roots, _ = singular(stack[steep].mT, both=True)
+        values[steep] = roots * roots
+    return values, bases

@@ -1,0 +1,124 @@
+"""Where a batch of matrices is computed, and how it is cut up.
+
+Primitives compute on *raw* arrays: NumPy arrays, including views of CPU tensors, or detached
+tensors on other devices. `with_gradient` then joins the result to torch's graph.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from covgeo._kernels.pool import map_tiles, spans
+from covgeo._linalg.arrays import Array, is_tensor, namespace
+
+_HOST_DEVICES = {"cpu"}
+_WORTH_LOADING = 16  # matrices or pairs: smaller jobs never wait for Numba
+_kernels_loaded = False
+
+
+def raw(values: Array) -> Array:
+    if not is_tensor(values):
+        return values
+    return values.numpy(force=True) if values.device.type in _HOST_DEVICES else values.detach()
+
+
+def with_gradient(
+    result: Array, pullback: Callable[[Array], Sequence[Array]], *inputs: Array
+) -> Array:
+    """The raw `result` as a function of `inputs`, if those are tensors.
+
+    `pullback` takes the raw gradient of the result and gives a raw gradient for each input.
+    """
+    if not is_tensor(inputs[0]):
+        return result
+    from covgeo._linalg.autograd import attach
+
+    return attach(result, pullback, inputs)
+
+
+def announce(count: int) -> None:
+    """Note the size of a whole job, so that all its tiles take the same path on any thread."""
+    global _kernels_loaded
+    _kernels_loaded = _kernels_loaded or count >= _WORTH_LOADING
+
+
+def takes_kernel(stack: Array, largest: int, count: int | None = None) -> bool:
+    """Whether `count` items like these go to a kernel that beats LAPACK up to order `largest`.
+
+    A block costs the same however few of its eight lanes are filled, so the nearer the order is
+    to the limit, the more items it takes.
+    """
+    count, n = len(stack) if count is None else count, stack.shape[-1]
+    announce(count)
+    return _kernels_loaded and isinstance(stack, np.ndarray) and 8 * n <= largest * min(count, 8)
+
+
+def workspace(n: int) -> np.ndarray:
+    """Room for any of the kernels on matrices of order n."""
+    from covgeo._kernels import lanes
+
+    return lanes.workspace(2 * n * n + 8 * n + 48)
+
+
+def tiles(stack: Array, count: int | None = None) -> list[slice]:
+    """Slices of about a megabyte of matrices like these, or much more on an accelerator."""
+    count = len(stack) if count is None else count
+    announce(count)
+    numbers = 2**24 if is_tensor(raw(stack[:0])) else 2**17
+    return spans(count, max(numbers // stack.shape[-1] ** 2 // 8, 1) * 8)
+
+
+def in_tiles(work: Callable[[slice], Array], parts: Sequence[slice], sample: Array) -> Array:
+    """Join the results of `work` along the first axis, for arrays of the kind of `sample`."""
+    if len(parts) < 2:
+        return work(parts[0] if parts else slice(0, 0))
+    if is_tensor(sample):
+        return namespace(sample).concat(list(results(work, parts, sample)))
+    out: Any = None
+    for part, result in zip(parts, map_tiles(work, parts), strict=True):
+        if out is None:
+            out = np.empty((parts[-1].stop, *result.shape[1:]), result.dtype)
+        out[part] = result
+    return out
+
+
+def results(work: Callable[[Any], Any], parts: Sequence[Any], sample: Array) -> Any:
+    """Iterate over `work(part)` in order, on the pool.
+
+    Tensors stay on the calling thread, which owns torch's gradient mode and streams.
+    """
+    return map(work, parts) if is_tensor(sample) else map_tiles(work, parts)
+
+
+def table(work: Callable[[slice, slice], Array], X: Array, Y: Array | None, side: int) -> Array:
+    """Fill `(len(X), len(Y))` from tiles of about side² entries.
+
+    Without Y, the table is symmetric with a zero diagonal, and only tiles that reach above the
+    diagonal are asked for.
+    """
+    xp, height = namespace(X), len(X)
+    width = height if Y is None else len(Y)
+    out = xp.empty((height, width), dtype=X.dtype, device=X.device)
+    announce(height * width)
+
+    def fill(tile: tuple[slice, slice]) -> None:
+        rows, columns = tile
+        block = work(rows, columns)
+        if Y is None and rows == columns:
+            block = xp.triu(block, k=1)
+            block = block + block.mT
+        elif Y is None:
+            out[columns, rows] = block.mT
+        out[rows, columns] = block
+
+    if Y is None:
+        parts = spans(height, side)
+        grid = [(rows, columns) for k, rows in enumerate(parts) for columns in parts[k:]]
+    else:
+        across = spans(width, side * max(side // max(height, 1), 1))
+        down = spans(height, side * max(side // max(width, 1), 1))
+        grid = [(rows, columns) for rows in down for columns in across]
+    for _ in results(fill, grid, X):
+        pass
+    return out

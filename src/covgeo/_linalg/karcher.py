@@ -1,0 +1,182 @@
+"""The affine-invariant mean: the M at which Σ w log(M^-½ X M^-½) vanishes.
+
+The iterate is a square root F of M, moved as F exp(step / 2). That carries the frame along the
+geodesic, so gradients of different steps can be compared as they are, and L-BFGS applies
+unchanged. Whitening by F takes the units out of everything.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from covgeo._linalg.arrays import EPSILON, Array, identity, namespace
+from covgeo._linalg.checks import symmetrized
+from covgeo._linalg.decompose import compose, eigen
+from covgeo._linalg.dispatch import in_tiles, raw, results, tiles, with_gradient
+from covgeo._linalg.factor import Points, condition_of, factor
+from covgeo._linalg.iteration import TOLERANCE, converge
+from covgeo._linalg.pencil import log_spectrum
+from covgeo._linalg.scalar import LOG, exprel
+from covgeo._linalg.spectral import gram, in_basis
+
+_MOST_PASSES = 200
+_MEMORY = 10
+
+
+class _Pull(NamedTuple):
+    """Weighted sums over the points, as seen from a centre."""
+
+    centre: Points
+    direction: Array  # Σ w log(F⁻¹ X F⁻ᵀ), whose length bounds the distance to the mean
+    cost: float  # Σ w d²
+    curvature: float  # a typical eigenvalue of the Hessian
+    condition: float  # of the points and the centre: ε times this is the direction's noise
+
+
+@dataclass(frozen=True)
+class FirstGuess:
+    """The average of the points scaled to one determinant, given the true mean's determinant."""
+
+    tolerance: float = TOLERANCE
+    mean, residual, done = None, math.inf, False
+
+    def gather(self, X: Points, weights: Array) -> Array:
+        xp = namespace(weights)
+        average = (weights / X.sizes) @ X.matrices.reshape(len(X), -1)
+        return xp.concat([average, (weights @ xp.log(X.sizes))[None]])
+
+    def advance(self, sums: Array) -> "Descent":
+        n = math.isqrt(len(sums) - 1)
+        average = sums[:-1].reshape(1, n, n)
+        start = average / factor(average).sizes * namespace(sums).exp(sums[-1])
+        return Descent(factor(start), self.tolerance)
+
+
+@dataclass(frozen=True)
+class Descent:
+    """L-BFGS with backtracking. `trial` is the centre, a stack of one, to be measured next."""
+
+    trial: Points
+    tolerance: float = TOLERANCE
+    best: _Pull | None = None
+    step: Array = None  # from the best centre to the trial
+    history: tuple[tuple[Array, Array], ...] = ()  # steps, with the changes of gradient
+    done: bool = False
+
+    @property
+    def mean(self) -> Array:
+        return (self.best.centre if self.best else self.trial).matrices[0]
+
+    @property
+    def residual(self) -> float:
+        return _length(self.best.direction) if self.best else math.inf
+
+    def gather(self, X: Points, weights: Array) -> Array:
+        xp, n = namespace(weights), X.order
+
+        def tile(part: slice) -> Array:
+            logs, bases = log_spectrum(self.trial, X[part])
+            w, rows = weights[part], bases.reshape(-1, n)
+            direction = (rows * (w[:, None] * logs).reshape(-1, 1)).mT @ rows
+            squares = xp.linalg.vecdot(logs, logs)
+            gaps = xp.sqrt(2 * abs(squares / n - (logs.sum(1) / n) ** 2))  # root mean square
+            each = xp.stack([squares, _stiffness(gaps), X.condition[part] + self.trial.condition])
+            return xp.concat([direction.reshape(-1), each @ w])
+
+        return sum(results(tile, tiles(X.matrices), weights))
+
+    def advance(self, sums: Array) -> "Descent":
+        n, history = self.trial.order, self.history
+        here = _Pull(self.trial, symmetrized(sums[:-3].reshape(n, n)), *map(float, sums[-3:]))
+        if _length(here.direction) <= self.tolerance + EPSILON * here.condition:
+            return replace(self, best=here, done=True)
+        if self.best:
+            # Near the end the cost is too flat to compare, and the gradient has to decide.
+            slack = (
+                1e-9 + EPSILON * here.condition if _length(here.direction) < self.residual else 0
+            )
+            if not here.cost <= self.best.cost * (1 + slack):
+                shorter = self.step / 2
+                return replace(self, trial=_move(self.best.centre, shorter), step=shorter)
+            change = self.best.direction - here.direction
+            if _inner(self.step, change) > 0:
+                history = (*history[1 - _MEMORY :], (self.step, change))
+        step = _quasi_newton_step(here, history)
+        return Descent(_move(here.centre, step), self.tolerance, here, step, history)
+
+
+def _stiffness(gaps: Array) -> Array:
+    """The Hessian's eigenvalue (δ / 2) coth(δ / 2) for a gap δ ≥ 0 between log-eigenvalues."""
+    return 1 / exprel(-gaps) - gaps / 2
+
+
+def _inner(a: Array, b: Array) -> float:
+    return float((a * b).sum())
+
+
+def _length(a: Array) -> float:
+    return math.sqrt(_inner(a, a))
+
+
+def _quasi_newton_step(here: _Pull, history: tuple[tuple[Array, Array], ...]) -> Array:
+    """L-BFGS's two loops, around a Hessian that is 1 along the identity and `curvature` across."""
+    step, shares = here.direction, []
+    for earlier, change in reversed(history):
+        shares.append(_inner(earlier, step) / _inner(earlier, change))
+        step = step - shares[-1] * change
+    scaling = step.trace() / len(step) * identity(step)
+    step = scaling + (step - scaling) / here.curvature
+    for earlier, change in history:
+        step = step + (shares.pop() - _inner(change, step) / _inner(earlier, change)) * earlier
+    return step
+
+
+def _move(centre: Points, step: Array) -> Points:
+    xp = namespace(step)
+    values, bases, _ = eigen(step[None])
+    frame = centre.cholesky @ compose(bases, xp.exp(values / 2))
+    inverse = compose(bases, xp.exp(-values / 2)) @ centre.inverse
+    matrices = gram(frame)
+    return Points(matrices, frame, inverse, condition_of(matrices, inverse))
+
+
+def karcher_mean(X: Points, weights: Array, start: Array, tolerance: float) -> Array:
+    """The mean of a stack under weights that sum to 1. `start` is a good guess, or None."""
+    x, w = X.raw(), raw(weights)
+    state = FirstGuess(tolerance) if start is None else Descent(factor(start[None]), tolerance)
+    mean = converge(state, x, w, _MOST_PASSES)
+    return with_gradient(mean, lambda g: _pullback(mean, x, w, g), X.matrices, weights)
+
+
+def _pullback(mean: Array, X: Points, weights: Array, gradient: Array) -> list[Array]:
+    """Differentiate the condition that defines the mean, not the steps that found it."""
+    xp, centre, parts = namespace(weights), factor(mean[None]), tiles(X.matrices)
+    frame = centre.cholesky[0]
+    spectra = list(results(lambda part: log_spectrum(centre, X[part]), parts, weights))
+    logs, bases = (xp.concat(list(pieces)) for pieces in zip(*spectra, strict=True))
+    stiffness = weights[:, None, None] * _stiffness(abs(logs[:, :, None] - logs[:, None, :]))
+    response = _conjugate_gradients(
+        lambda v: in_basis(bases, stiffness, v).sum(0), symmetrized(frame.mT @ gradient @ frame)
+    )
+
+    def pull_points(part: slice) -> Array:
+        pulled = in_basis(bases[part], LOG.slopes(xp.exp(logs[part])), response)
+        return weights[part, None, None] * (centre.inverse.mT @ pulled @ centre.inverse)
+
+    return [in_tiles(pull_points, parts, weights), (compose(bases, logs) * response).sum((1, 2))]
+
+
+def _conjugate_gradients(apply: Callable[[Array], Array], target: Array) -> Array:
+    """The Hessian's eigenvalues lie between 1 and the spread of the points, so this is quick."""
+    solution, residual, direction = 0 * target, target, target
+    size = first = _inner(target, target)
+    for _ in range(500):
+        if not size > 1e-24 * first:
+            break
+        image = apply(direction)
+        stride = size / _inner(direction, image)
+        solution, residual = solution + stride * direction, residual - stride * image
+        size, before = _inner(residual, residual), size
+        direction = residual + size / before * direction
+    return solution

@@ -1,0 +1,70 @@
+"""The eigenvalues of P⁻¹ Q, from which all of the affine-invariant geometry follows.
+
+With P = F Fᵀ they are those of F⁻¹ Q F⁻ᵀ. Forming that matrix is accurate for most pairs. Close
+pairs and pairs with a wide spectrum each have a careful path of their own.
+"""
+
+import math
+
+import numpy as np
+
+from covgeo._linalg.arrays import Array, detached, namespace
+from covgeo._linalg.checks import diagonal
+from covgeo._linalg.decompose import TRUSTED_FLATNESS, eigen, singular
+from covgeo._linalg.factor import Points, factor
+
+_CLOSE = 0.1
+_GRADED = math.log(1e4)
+
+
+def relative_frame(P: Points, Q: Points) -> tuple[Array, Array, Array]:
+    """F, F⁻¹ and G with P = F Fᵀ and Q = (F G)(F G)ᵀ, for points that broadcast.
+
+    Where the variances of Q differ from those of P by very unlike factors, the channels are put
+    in the order of those factors first. Substitution then only ever adds small rows to large ones.
+    """
+    xp = namespace(P.matrices)
+    growth = xp.log(diagonal(detached(Q.matrices))) - xp.log(diagonal(detached(P.matrices)))
+    if not (xp.max(growth, axis=-1) - xp.min(growth, axis=-1) > _GRADED).any():
+        return P.cholesky, P.inverse, P.inverse @ Q.cholesky
+    order = xp.argsort(growth, axis=-1)[..., None]
+    back = xp.argsort(order, axis=-2)
+
+    def reordered(points: Points) -> Points:
+        matrices = xp.broadcast_to(points.matrices, (*growth.shape, P.order))
+        rows = xp.take_along_axis(matrices, order, axis=-2)
+        return factor(xp.take_along_axis(rows, order.mT, axis=-1))
+
+    P, Q = reordered(P), reordered(Q)
+    frame = xp.take_along_axis(P.cholesky, back, axis=-2)
+    return frame, xp.take_along_axis(P.inverse, back.mT, axis=-1), P.inverse @ Q.cholesky
+
+
+@np.errstate(all="ignore")
+def log_spectrum(P: Points, Q: Points) -> tuple[Array, Array]:
+    """The logarithms of the eigenvalues of F⁻¹ Q F⁻ᵀ, and its basis, for raw stacks.
+
+    F is `P.cholesky`, which here may be any square root. P is one point, or one for each of Q.
+    """
+    xp = namespace(Q.matrices)
+    values, bases, flatness = eigen(Q.cholesky.mT @ P.inverse.mT, gram=True)
+    logs = xp.log(values)
+    wide = ~(flatness > TRUSTED_FLATNESS)
+    close = xp.linalg.vecdot(logs, logs) < _CLOSE**2
+    for chosen, careful in (wide, wide_log_spectrum), (close, _close_log_spectrum):
+        if chosen.any():
+            logs[chosen], bases[chosen] = careful(P if len(P) == 1 else P[chosen], Q[chosen])
+    return logs, bases
+
+
+def _close_log_spectrum(P: Points, Q: Points) -> tuple[Array, Array]:
+    """Subtracting first keeps the digits that adding the identity would round away."""
+    values, bases, _ = eigen(P.inverse @ (Q.matrices - P.matrices) @ P.inverse.mT)
+    return namespace(values).log1p(values), bases
+
+
+def wide_log_spectrum(P: Points, Q: Points) -> tuple[Array, Array]:
+    """Singular values of the factor, whose condition number is the root of the product's."""
+    frame, _, root = relative_frame(P, Q)
+    _, values, bases = singular(root.mT)
+    return 2 * namespace(values).log(values), bases @ (P.inverse @ frame).mT

@@ -1,0 +1,105 @@
+"""The logarithm and exponential of lower triangular matrices, with their derivatives.
+
+Neither goes through eigenvectors, which a triangular matrix with equal diagonal entries lacks.
+"""
+
+from collections.abc import Callable
+
+from covgeo._linalg.arrays import Array, detached, identity, namespace
+from covgeo._linalg.checks import as_stack, diagonal
+from covgeo._linalg.dispatch import in_tiles, raw, tiles, with_gradient
+from covgeo._linalg.factor import triangular_inverse
+
+_SMALL = 0.3  # the norm at which the series below reach rounding
+_MOST_HALVINGS = 1100  # enough for any finite matrix
+
+
+def _norms(stack: Array) -> Array:
+    return abs(stack).sum((1, 2))
+
+
+def _with_diagonal(stack: Array, values: Array) -> Array:
+    return namespace(stack).tril(stack, k=-1) + values[:, :, None] * identity(stack)
+
+
+def _square_root(lower: Array) -> Array:
+    """Björck and Hammarling's recurrence, one subdiagonal at a time."""
+    xp, n = namespace(lower), lower.shape[-1]
+    roots = xp.sqrt(diagonal(lower))
+    root, index = roots[:, :, None] * identity(lower), xp.arange(n, device=lower.device)
+    for k in range(1, n):
+        known = xp.linalg.vecdot(root[:, k:, :], root.mT[:, :-k, :])
+        root[:, index[k:], index[:-k]] = (lower.diagonal(-k, 1, 2) - known) / (
+            roots[:, k:] + roots[:, :-k]
+        )
+    return root
+
+
+def _log(lower: Array) -> Array:
+    """Take square roots until the matrix is near I, then sum log R = 2 atanh((R - I) / (R + I))."""
+    xp, eye = namespace(lower), identity(lower)
+    logs = xp.log(diagonal(lower))
+    root = lower / xp.exp(xp.mean(logs, axis=1))[:, None, None]
+    multiple = xp.full_like(logs[:, 0], 2.0)
+    for _ in range(_MOST_HALVINGS):
+        far = ((root - eye) ** 2).sum((1, 2)) > _SMALL**2
+        if not far.any():
+            break
+        root[far] = _square_root(root[far])
+        multiple[far] *= 2
+    ratio = triangular_inverse(root + eye) @ (root - eye)
+    square, series = ratio @ ratio, eye / 21
+    for k in range(19, 0, -2):
+        series = series @ square + eye / k
+    return _with_diagonal(multiple[:, None, None] * (ratio @ series), logs)
+
+
+def _exp(lower: Array) -> Array:
+    """Halve, sum Taylor's series, and square. The diagonal is reset so that its error never grows."""
+    xp, eye = namespace(lower), identity(lower)
+    centre = xp.mean(diagonal(lower), axis=1)[:, None, None]
+    lower = lower - centre * eye
+    halvings = xp.ceil(xp.log2(xp.clip(_norms(lower) / _SMALL, 1.0, 1e300)))
+    small, result = lower / 2 ** halvings[:, None, None], eye
+    for k in range(13, 0, -1):
+        result = result @ small / k + eye
+    for remaining in range(int(halvings.max()) - 1, -1, -1):
+        due = halvings > remaining
+        exact = xp.exp(diagonal(lower[due]) / 2.0**remaining)
+        result[due] = _with_diagonal(result[due] @ result[due], exact)
+    return result * xp.exp(centre)
+
+
+def _primitive(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    def apply(lower: Array) -> Array:
+        stack = as_stack(lower)
+        result = (
+            in_tiles(lambda part: function(stack[part]), tiles(stack), stack)
+            if len(stack)
+            else stack
+        )
+        return with_gradient(
+            result.reshape(lower.shape),
+            lambda gradient: [differential(apply, raw(lower), gradient.mT).mT],
+            lower,
+        )
+
+    return apply
+
+
+triangular_log = _primitive(_log)
+triangular_exp = _primitive(_exp)
+
+
+def differential(function: Callable[[Array], Array], lower: Array, direction: Array) -> Array:
+    """The derivative of f at L along E: the lower left block of f([[L, 0], [E, L]])."""
+    xp, n = namespace(lower), lower.shape[-1]
+    lower, direction = xp.broadcast_arrays(lower, direction)
+    # The block is linear in E. Made small against L, it costs no extra square roots or squarings.
+    largest = xp.max(abs(detached(direction)), axis=(-2, -1), keepdims=True)
+    scale = xp.where(largest > 0, largest, 1.0)
+    if function is triangular_log:
+        scale = scale / xp.min(diagonal(detached(lower)), axis=-1)[..., None, None]
+    top = xp.concat([lower, xp.zeros_like(lower)], axis=-1)
+    bottom = xp.concat([direction / scale, lower], axis=-1)
+    return function(xp.concat([top, bottom], axis=-2))[..., n:, :n] * scale

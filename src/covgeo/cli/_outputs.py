@@ -1,0 +1,33 @@
+"""The files that a command writes: checked before the work, and written whole after it."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from covgeo._files.atomic import check_writable, replacing
+
+
+def check_outputs(
+    inputs: Iterable[Path | None], *outputs: Path | None, plot: Path | None = None
+) -> None:
+    """Refuse an output that cannot be written, or that would replace an input or another output."""
+    taken = {path.resolve() for path in inputs if path}
+    for path in filter(None, [*outputs, plot]):
+        check_writable(path)
+        if path.resolve() in taken:
+            raise ValueError(f"{path} is named twice, and would be overwritten. Use another name.")
+        taken.add(path.resolve())
+    if plot and plot.suffix.lower() not in (".png", ".jpg", ".jpeg", ".svg", ".pdf"):
+        raise ValueError(f"--plot {plot} must end in .png, .jpg, .svg or .pdf.")
+
+
+@contextmanager
+def figure_file(path: Path, inches: tuple[float, float]) -> Iterator[Any]:
+    """Yield a figure, which needs no screen, and save it when the block ends."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=inches, layout="constrained")
+    yield figure
+    with replacing(path) as draft:
+        figure.savefig(draft, dpi=120)

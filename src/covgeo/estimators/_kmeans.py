@@ -1,0 +1,105 @@
+"""k-means under any metric."""
+
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClusterMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state, check_scalar
+
+from covgeo._errors import warn
+from covgeo._linalg.arrays import ArrayLike, as_weights
+from covgeo._linalg.checks import finite
+from covgeo.estimators._lloyd import Chart, Manifold, Space, lloyd, seeds
+from covgeo.estimators._matrices import StackEstimator, on_host
+from covgeo.spd import FlatMetric, Metric
+from covgeo.spd._inputs import as_set, shares
+from covgeo.spd.metrics._table import resolve
+
+
+class KMeans(ClusterMixin, TransformerMixin, StackEstimator):
+    """Lloyd's k-means on SPD matrices `(N, n, n)`, with Fréchet means as centres.
+
+    It keeps the best of `n_init` runs from k-means++ (Arthur and Vassilvitskii 2007), or makes one
+    run from the centres `init` `(n_clusters, n, n)`. A run ends when no matrix changes cluster. A
+    cluster that empties takes the matrix that is furthest from its centre.
+
+    Fitting gives `cluster_centers_`, `labels_`, `n_iter_`, and `inertia_`: the weighted sum of
+    squared distances to the centres.
+
+    >>> KMeans(2, random_state=0).fit([[[1]], [[4]], [[100]], [[400]]]).cluster_centers_.ravel()
+    array([200.,   2.])
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 2,
+        metric: str | Metric = "airm",
+        *,
+        init: Any = "k-means++",
+        n_init: int = 10,
+        max_iter: int = 300,
+        random_state: Any = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.metric = metric
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike, y: ArrayLike = None, sample_weight: ArrayLike = None) -> Self:
+        """Find the clusters."""
+        for name in "n_clusters", "n_init", "max_iter":
+            check_scalar(getattr(self, name), name, Integral, min_val=1)
+        metric, points = resolve(self.metric), self._training_points(X)
+        weights = shares(on_host(sample_weight), points)
+        if (count := np.count_nonzero(weights)) < self.n_clusters:
+            raise ValueError(
+                f"n_clusters is {self.n_clusters}, but n_samples = {count}. Use fewer."
+            )
+        space = (
+            Chart(metric, points) if isinstance(metric, FlatMetric) else Manifold(metric, points)
+        )
+        starts = self._starts(space, weights, points.order)
+        runs = (lloyd(space, weights, start, self.max_iter) for start in starts)
+        best = min(runs, key=lambda run: run.spread)
+        if not best.settled:
+            warn(f"k-means was still moving after max_iter={self.max_iter}.", ConvergenceWarning)
+        if (found := len(np.unique(best.labels))) < self.n_clusters:
+            warn(f"X has only {found} distinct matrices to make clusters of.", ConvergenceWarning)
+        total = len(points) if sample_weight is None else float(np.sum(on_host(sample_weight)))
+        self.cluster_centers_, self.labels_ = space.matrices(best.centres), best.labels
+        self.inertia_, self.n_iter_ = total * best.spread * best.spread, best.rounds
+        self.n_features_in_ = points.order
+        return self
+
+    def transform(self, X: ArrayLike) -> np.ndarray:
+        """The distances `(N, n_clusters)` to the centres."""
+        points, centres = self._new_points(X), as_set(self.cluster_centers_, "cluster_centers_")
+        return finite(resolve(self.metric)._table(points, centres), "A distance")
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """The index of the nearest centre."""
+        return np.asarray(self.transform(X)).argmin(axis=1)
+
+    def score(self, X: ArrayLike, y: ArrayLike = None, sample_weight: ArrayLike = None) -> float:
+        """Minus the inertia of X."""
+        squares = np.asarray(self.transform(X)).min(axis=1) ** 2
+        if sample_weight is not None:
+            squares *= as_weights(on_host(sample_weight), len(squares))
+        return -float(squares.sum())
+
+    def _starts(self, space: Space, weights: np.ndarray, order: int) -> list[np.ndarray]:
+        if isinstance(self.init, str):
+            if self.init != "k-means++":
+                raise ValueError(f"init must be 'k-means++' or the centres, not {self.init!r}.")
+            random = check_random_state(self.random_state)
+            return [seeds(space, weights, self.n_clusters, random) for _ in range(self.n_init)]
+        centres = as_set(on_host(self.init), "init", order)
+        if len(centres) != self.n_clusters:
+            raise ValueError(
+                f"init has {len(centres)} centres, but n_clusters is {self.n_clusters}."
+            )
+        return [space.items_of(centres).copy()]

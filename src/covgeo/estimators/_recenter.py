@@ -1,0 +1,89 @@
+"""Moving each person's or session's matrices to a common centre."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import TransformerMixin
+
+from covgeo._errors import warn
+from covgeo._linalg.arrays import ArrayLike
+from covgeo._linalg.factor import Points
+from covgeo._linalg.spectral import gram
+from covgeo.estimators._matrices import StackEstimator, one_each
+from covgeo.spd import Metric, invsqrtm
+from covgeo.spd._inputs import shares
+from covgeo.spd.metrics._table import resolve
+
+
+class Recenter(TransformerMixin, StackEstimator):
+    """Whiten each group by its own mean M: X → M^-½ X M^-½ (Zanini et al. 2018).
+
+    X is `(N, n, n)`, and `groups` has one name for each matrix. `fit` keeps `groups_` and their
+    `means_`. A group that is first seen by `transform` is whitened by the mean of its matrices in
+    that call. Without groups, all matrices are one group.
+
+    It needs no labels. It hurts when the groups hold the classes in different proportions, since
+    a group's mean then carries its class as well.
+
+    >>> Recenter().fit_transform([[[1]], [[4]], [[50]], [[200]]], groups=[1, 1, 2, 2]).ravel()
+    array([0.5, 2. , 0.5, 2. ])
+    """
+
+    # With scikit-learn's metadata routing on, groups arrive here without being asked for.
+    __metadata_request__fit: ClassVar = {"groups": True}
+    __metadata_request__transform: ClassVar = {"groups": True}
+
+    def __init__(self, metric: str | Metric = "airm") -> None:
+        self.metric = metric
+
+    def fit(self, X: ArrayLike, y: ArrayLike = None, groups: ArrayLike = None) -> Self:
+        """Find the mean of each group."""
+        self._fit(self._training_points(X), groups)
+        return self
+
+    def fit_transform(
+        self, X: ArrayLike, y: ArrayLike = None, groups: ArrayLike = None
+    ) -> np.ndarray:
+        """`fit` and `transform` with the same groups."""
+        points = self._training_points(X)
+        self._fit(points, groups)
+        return self._whiten(points, groups)
+
+    def transform(self, X: ArrayLike, groups: ArrayLike = None) -> np.ndarray:
+        """The whitened matrices `(N, n, n)`."""
+        points = self._new_points(X)
+        if groups is None and self.groups_ is not None:
+            warn(
+                "Recenter was fitted with groups and now has none, so X is taken as one new "
+                "group. Pass groups=, in a Pipeline with scikit-learn's metadata routing on."
+            )
+        return self._whiten(points, groups)
+
+    def _fit(self, points: Points, groups: ArrayLike) -> None:
+        members = _members(groups, len(points))
+        self.means_ = np.stack([self._mean(name, points[rows]) for name, rows in members.items()])
+        self.groups_ = None if groups is None else np.array(list(members))
+        self.n_features_in_ = points.order
+
+    def _whiten(self, points: Points, groups: ArrayLike) -> np.ndarray:
+        names = [None] if self.groups_ is None else self.groups_.tolist()
+        known, out = dict(zip(names, self.means_, strict=True)), np.empty(points.matrices.shape)
+        for name, rows in _members(groups, len(points)).items():
+            mean = known[name] if name in known else self._mean(name, points[rows])
+            out[rows] = gram(invsqrtm(mean) @ points.cholesky[rows])
+        return out
+
+    def _mean(self, name: object, points: Points) -> np.ndarray:
+        if len(points) == 1:
+            raise ValueError(
+                f"{'X' if name is None else f'Group {name!r}'} has 1 sample, which whitening by "
+                "its own mean would turn into the identity. Give more matrices of that group."
+            )
+        return resolve(self.metric)._mean(points, shares(None, points))
+
+
+def _members(groups: ArrayLike, count: int) -> dict[Any, Any]:
+    if groups is None:
+        return {None: slice(None)}
+    names, codes = np.unique(one_each(groups, count, "groups"), return_inverse=True)
+    return {name: codes == k for k, name in enumerate(names.tolist())}

@@ -1,0 +1,57 @@
+"""Checks of how the arguments of one call fit together."""
+
+import math
+
+import numpy as np
+
+from covgeo._linalg.arrays import Array, ArrayLike, as_weights, check_fits, like, namespace
+from covgeo._linalg.checks import as_matrices
+from covgeo._linalg.factor import Points, factor
+
+
+def as_set(values: ArrayLike, name: str, order: int | None = None, first: int = 0) -> Points:
+    """A stack `(N, n, n)` with N ≥ 1. Errors count its matrices from `first`."""
+    if hasattr(values, "__len__") and getattr(values, "ndim", 1) and not len(values):
+        raise ValueError(f"{name} is empty. Give at least one matrix.")
+    matrices, source = as_matrices(values, name)
+    n = matrices.shape[-1]
+    if matrices.ndim != 3:
+        hint = f" For one matrix, pass {name}[None]." if matrices.ndim == 2 else ""
+        raise ValueError(f"{name} must be a stack (N, n, n), not {tuple(matrices.shape)}.{hint}")
+    if order is not None and n != order:
+        raise ValueError(
+            f"{name} holds {n}×{n} matrices, but they are compared with {order}×{order} ones. "
+            "Use the same channels in both."
+        )
+    return factor(matrices, source._replace(first=first))
+
+
+def shares(sample_weight: ArrayLike, X: Points) -> Array:
+    """Weights that sum to 1."""
+    if sample_weight is None:
+        return namespace(X.condition).ones_like(X.condition) / len(X)
+    weights = like(as_weights(sample_weight, len(X)), X.matrices)
+    if not weights.any():
+        raise ValueError("sample_weight is zero for every sample. Give at least one some weight.")
+    weights = weights / weights.max()  # the sum could overflow
+    return weights / weights.sum()
+
+
+def check_broadcast(each: int | None = None, /, **matrices: Array) -> None:
+    """The arguments must broadcast to a result that fits in memory, at n² or `each` numbers."""
+    shapes = {name: tuple(values.shape) for name, values in matrices.items()}
+    orders = {shape[-1] for name, shape in shapes.items() if name != "t"}
+    distinct = set(shapes.values())
+    try:
+        shape = distinct.pop() if len(distinct) == 1 else np.broadcast_shapes(*distinct)
+    except ValueError:
+        shape = ()
+    if not shape or len(orders) > 1:
+        listed = " and ".join(f"{k} is {s[:-2] if k == 't' else s}" for k, s in shapes.items())
+        advice = (
+            "Matrices must have one size."
+            if len(orders) > 1
+            else ("Their leading axes must broadcast. For all pairs, add an axis as in A[:, None].")
+        )
+        raise ValueError(f"The shapes do not fit: {listed}. {advice}")
+    check_fits((math.prod(shape[:-2]), each or shape[-1] ** 2), "The result", "Work in parts.")

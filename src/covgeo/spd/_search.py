@@ -1,0 +1,161 @@
+"""Exact nearest neighbours: lower bounds by one matrix product, true distances only where needed."""
+
+import math
+import operator
+from collections.abc import Callable
+
+import numpy as np
+
+from covgeo._kernels.pool import spans
+from covgeo._linalg.arrays import (
+    Array,
+    ArrayLike,
+    check_fits,
+    in_dtype_of,
+    is_tensor,
+    like,
+    namespace,
+)
+from covgeo._linalg.checks import finite
+from covgeo._linalg.dispatch import results
+from covgeo._linalg.euclidean import binade, product_factors, smallest
+from covgeo._linalg.factor import Points
+from covgeo.spd._inputs import as_set
+from covgeo.spd.metrics._base import Metric
+from covgeo.spd.metrics._table import resolve
+
+_QUERIES, _STORED = 128, 2**15  # one tile of bounds
+_SHORTLIST = 256  # nearly every query is settled within this many least bounds
+_MARGIN = 1e-9  # of the squared norms: far above the rounding of the product
+
+
+class NeighborIndex:
+    """Exact k nearest neighbours among the SPD matrices X `(N, n, n)`, in bounded memory.
+
+    Under AIRM the matrices are whitened by a centre of the set. Their log-Euclidean distance is
+    then a tight lower bound (Bhatia 2007), and few pairs need the true distance. The result is
+    that of brute force, with ties going to the lower index.
+
+    >>> X = np.eye(2) * np.array([1.0, 2.0, 8.0])[:, None, None]
+    >>> distances, indices = NeighborIndex(X).query(3 * X[:1], k=2)
+    >>> indices
+    array([[1, 2]])
+    """
+
+    def __init__(self, X: ArrayLike, metric: str | Metric = "airm") -> None:
+        self._metric = resolve(metric)
+        points = as_set(X, "X")
+        if not is_tensor(X) and np.may_share_memory(points.matrices, X):
+            points.matrices = points.matrices.copy()  # the caller may go on to change theirs
+        self._source = [X] if is_tensor(X) else []
+        self._points = self._metric._prepare(points)
+        self._bounds = Bounds(self._metric, self._points.raw())
+
+    def query(self, Q: ArrayLike, k: int = 1) -> tuple[Array, Array]:
+        """`(distances, indices)`, each `(M, k)` and nearest first, for queries Q `(M, n, n)`."""
+        stored = self._points
+        if is_tensor(Q) != bool(self._source):
+            raise ValueError("X and Q must both be tensors, or both be arrays.")
+        queries = self._metric._prepare(as_set(Q, "Q", stored.order))
+        distances, indices = self._nearest(queries, k)
+        if not self._source:
+            return distances, indices
+        indices = like(indices, Q)  # the pairs are found again to put them in the graph
+        rows = namespace(Q).arange(len(Q), device=Q.device).repeat_interleave(k)
+        distances = self._metric._pairs(queries, stored, rows, indices.reshape(-1))
+        return in_dtype_of(distances.reshape(-1, k), [Q, *self._source]), indices
+
+    def _nearest(self, queries: Points, k: int) -> tuple[Array, Array]:
+        if not 1 <= operator.index(k) <= len(self._points):
+            raise ValueError(
+                f"k must be from 1 to the {len(self._points)} stored matrices, not {k}."
+            )
+        check_fits((len(queries), 2 * k), "The neighbours", "Query in parts.")
+        return self._bounds.nearest(queries.raw(), k)
+
+
+class Bounds:
+    """Raw points with their bounding features, ready to be searched."""
+
+    def __init__(self, metric: Metric, points: Points, centre: Points | None = None) -> None:
+        self.metric, self.points = metric, points
+        self.centre = metric._search_centre(points) if centre is None else centre
+        features, self.rounding = metric._bounding_features(points, self.centre)
+        self.scale = binade(namespace(features).maximum(features.max(), -features.min()))
+        self.columns = product_factors(features / self.scale, _MARGIN)[1]
+
+    def nearest(
+        self, queries: Points, k: int, features: tuple[Array, float] | None = None
+    ) -> tuple[Array, Array]:
+        """The k nearest points to each query, whose bounding features may be known already."""
+        rows, rounding = features or self.metric._bounding_features(queries, self.centre)
+        xp = namespace(rows)
+
+        @np.errstate(over="ignore")
+        def search(part: slice) -> tuple[Array, Array]:
+            # Pulling a far query toward the points keeps its bounds valid, and finite.
+            left = product_factors(xp.clip(rows[part] / self.scale, -1e100, 1e100), _MARGIN)[0]
+            best = _Best(queries[part], k, lambda d: ((d + slack) / self.scale) ** 2 + 1e-280)
+            for stored in spans(len(self.points), _STORED):
+                best.improve(self, left @ self.columns[stored].mT, stored.start)
+            return best.distances, best.indices
+
+        slack = rounding + self.rounding
+        parts = spans(len(queries), _QUERIES * max(1, _STORED // 8 // len(self.points)))
+        distances, indices = zip(*results(search, parts, rows), strict=True)
+        return finite(xp.concat(distances), "A distance"), xp.concat(indices)
+
+
+class _Best:
+    """The k nearest so far, for a tile of queries."""
+
+    def __init__(self, queries: Points, k: int, as_bound: Callable[[Array], Array]) -> None:
+        self.queries, self.k, self.as_bound = queries, k, as_bound
+        xp, sample = namespace(queries.matrices), queries.matrices
+        self.distances = xp.full(
+            (len(queries), k), math.inf, dtype=sample.dtype, device=sample.device
+        )
+        self.indices = xp.zeros_like(self.distances, dtype=xp.int64)
+
+    def improve(self, stored: Bounds, bounds: Array, first: int) -> None:
+        """Try the points from `first` on, least bound first, until the bounds rule out the rest."""
+        xp = namespace(bounds)
+        active, start = xp.arange(len(bounds), device=bounds.device), 0
+        for length in max(_SHORTLIST, 2 * self.k), bounds.shape[1]:
+            order = smallest(bounds, length)
+            ordered = xp.take_along_axis(bounds, order, axis=1)
+            # Rounds grow by half: few calls, and few pairs that a tighter radius would have spared.
+            while start < order.shape[1]:
+                stop = max(self.k, start + start // 2 + 1)
+                hopeful = ordered[:, start:stop] <= self.as_bound(self.distances[active, -1:])
+                if not hopeful.any():
+                    return
+                self._try(stored, active, order[:, start:stop] + first, hopeful)
+                start = stop
+            if length >= bounds.shape[1]:
+                return
+            unsettled = hopeful[:, -1]
+            # The shortlist goes first in the full order, however its ties were broken.
+            bounds[xp.arange(len(bounds), device=bounds.device)[:, None], order] = -math.inf
+            active, bounds, start = active[unsettled], bounds[unsettled], length
+
+    def _try(self, stored: Bounds, active: Array, candidates: Array, hopeful: Array) -> None:
+        xp = namespace(candidates)
+        found = xp.full_like(candidates, math.inf, dtype=self.distances.dtype)
+        rows = active[xp.nonzero(hopeful)[0]]
+        pairs = stored.metric._pairs(self.queries, stored.points, rows, candidates[hopeful])
+        found[hopeful] = finite(pairs, "A distance")
+        self.distances[active], self.indices[active] = keep_nearest(
+            xp.concat([self.distances[active], found], axis=1),
+            xp.concat([self.indices[active], candidates], axis=1),
+            self.k,
+        )
+
+
+def keep_nearest(distances: Array, indices: Array, k: int) -> tuple[Array, Array]:
+    """The first k of each row by distance, and among equal distances by index."""
+    xp = namespace(distances)
+    order = xp.argsort(indices, axis=1)
+    within = xp.argsort(xp.take_along_axis(distances, order, axis=1), axis=1, stable=True)
+    order = xp.take_along_axis(order, within[:, :k], axis=1)
+    return xp.take_along_axis(distances, order, axis=1), xp.take_along_axis(indices, order, axis=1)

@@ -1,0 +1,1 @@
+"""One file a metric. `_table.py` lists them."""

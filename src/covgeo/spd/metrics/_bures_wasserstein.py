@@ -1,0 +1,114 @@
+"""The Bures-Wasserstein metric: d² = tr P + tr Q - 2 tr (P^½ Q P^½)^½ (Bhatia et al. 2019).
+
+That difference cancels for close pairs. Here d is the equal |L - K O|_F, where L and K are the
+Cholesky factors and the rotation O brings K nearest to L. Geodesics are straight lines in them.
+"""
+
+import math
+
+import numpy as np
+
+from covgeo._linalg.arrays import EPSILON, Array, detached, identity, namespace
+from covgeo._linalg.checks import symmetrized
+from covgeo._linalg.decompose import singular
+from covgeo._linalg.euclidean import norm
+from covgeo._linalg.factor import Points, as_points
+from covgeo._linalg.scalar import SQRT
+from covgeo._linalg.spectral import gram, in_basis, lyapunov, polar, spectral
+from covgeo.spd.metrics._base import Metric
+from covgeo.spd.metrics._layout import symmetric_layout
+
+_TRANSPORT_TOLERANCE = 1e-9
+_MOST_TRANSPORT_STEPS = 2**12
+
+
+def _aligned(A: Points, B: Points) -> Array:
+    """The square root of B that is nearest to A's Cholesky factor."""
+    return B.cholesky @ polar(B.cholesky.mT @ A.cholesky)
+
+
+def _check_inside(stretch: Array) -> None:
+    """A line of square roots that passes a singular one has left the cone and come back."""
+    as_points(detached(stretch), "The stretch of the step", "The geodesic ends there: go less far.")
+
+
+class BuresWasserstein(Metric):
+    """The optimal transport distance between centred Gaussians. Invariant to rotation."""
+
+    _aliases = ("wasserstein",)
+
+    def distance(self, A: Points, B: Points) -> Array:
+        # The rotation minimises the distance, so its own change does not enter the gradient.
+        gap = A.cholesky - B.cholesky @ polar(detached(B.cholesky.mT @ A.cholesky))
+        same = namespace(gap).all(A.matrices == B.matrices, axis=(-2, -1))
+        return norm(gap.reshape(*gap.shape[:-2], A.order**2)) * ~same
+
+    def geodesic(self, A: Points, B: Points, t: Array) -> Array:
+        root = (1 - t) * A.cholesky + t * _aligned(A, B)
+        if ((t < 0) | (t > 1)).any():
+            _check_inside(symmetrized(A.cholesky.mT @ root))
+        return gram(root)
+
+    def log_map(self, X: Points, base: Points) -> Array:
+        return 2 * symmetrized((_aligned(base, X) - base.cholesky) @ base.cholesky.mT)
+
+    def exp_map(self, V: Array, base: Points) -> Array:
+        stretch = identity(V) + symmetrized(lyapunov(base.matrices, V))
+        _check_inside(stretch)
+        return gram(stretch @ base.cholesky)
+
+    def transport(self, V: Array, start: Points, end: Points) -> Array:
+        """There is no closed form, so the equation of parallel transport is integrated.
+
+        Along the line R(t) of roots, V lifts to Y = S R with V = Y Rᵀ + R Yᵀ and S symmetric. Y
+        changes only by a turn of the root: Y' = R K, where RᵀR K + K RᵀR = YᵀR' - R'ᵀY is skew.
+        """
+        first, last = start.cholesky, _aligned(start, end)
+        velocity = last - first
+
+        def rate(t: float, lift: Array) -> Array:
+            root, twist = first + t * velocity, lift.mT @ velocity
+            return root @ lyapunov(gram(root.mT), twist - twist.mT)
+
+        def integrate(steps: int) -> Array:
+            lift = lyapunov(start.matrices, V) @ first
+            # Steps crowd toward the ends, where a root can be near to singular.
+            times = (1 - np.cos(np.linspace(0, math.pi, steps + 1))) / 2
+            for t, h in zip(times[:-1].tolist(), np.diff(times).tolist(), strict=True):
+                a = rate(t, lift)
+                b = rate(t + h / 2, lift + h / 2 * a)
+                c = rate(t + h / 2, lift + h / 2 * b)
+                lift = lift + h / 6 * (a + 2 * b + 2 * c + rate(t + h, lift + h * c))
+            return lift
+
+        steps, coarse = 8, integrate(4)
+        while True:
+            fine = integrate(steps)
+            change, size = (abs(detached(Y)).sum((-2, -1)) for Y in (fine - coarse, fine))
+            if (change <= 15 * _TRANSPORT_TOLERANCE * size).all():  # the order is four
+                return 2 * symmetrized((fine + (fine - coarse) / 15) @ last.mT)
+            if steps == _MOST_TRANSPORT_STEPS:
+                raise ValueError(
+                    "Bures-Wasserstein transport did not converge: the geodesic passes too near "
+                    "to singular matrices. Try regularize(start) and regularize(end)."
+                )
+            steps, coarse = 2 * steps, fine
+
+    def _eigenframe(self, base: Points) -> tuple[Array, Array]:
+        """The eigenvectors U of the base, and the length √(1 / 2(λi + λj)) of each entry in them."""
+        _, roots, bases = singular(base.cholesky.mT[None])
+        return bases[0], (2 * (roots**2 + roots.mT**2)) ** -0.5
+
+    def _tangent_features(self, X: Points, base: Points) -> Array:
+        bases, lengths = self._eigenframe(base)
+        return symmetric_layout(X.order).vectorize(in_basis(bases, lengths, self.log_map(X, base)))
+
+    def _from_tangent_features(self, features: Array, base: Points) -> Array:
+        bases, lengths = self._eigenframe(base)
+        scaled = symmetric_layout(base.order).unvectorize(features)
+        return self.exp_map(symmetrized(in_basis(bases, 1 / lengths, scaled)), base)
+
+    def _bounding_features(self, X: Points, centre: Points) -> tuple[Array, float]:
+        """|P^½ - Q^½| ≤ √2 d(P, Q) (Araki and Yamagami 1981)."""
+        rows = symmetric_layout(X.order).vectorize(spectral(X.matrices, SQRT)) / math.sqrt(2)
+        return rows, math.sqrt(EPSILON) * float(norm(rows).max())

@@ -1,0 +1,27 @@
+"""The Log-Cholesky metric: the chart is L below the diagonal and log L on it (Lin 2019)."""
+
+from covgeo._linalg.arrays import Array, identity, namespace
+from covgeo._linalg.checks import diagonal
+from covgeo.spd.metrics._flat import CholeskyMetric
+
+
+def _with_diagonal(matrices: Array, values: Array) -> Array:
+    return namespace(matrices).where(identity(matrices) > 0, values[..., None], matrices)
+
+
+class LogCholesky(CholeskyMetric):
+    """The cheapest metric that never leaves the cone. It depends on units and on channel order."""
+
+    _aliases = ("logchol",)
+
+    def _chart(self, factors: Array) -> Array:
+        return _with_diagonal(factors, namespace(factors).log(diagonal(factors)))
+
+    def _unchart(self, coordinates: Array) -> Array:
+        return _with_diagonal(coordinates, namespace(coordinates).exp(diagonal(coordinates)))
+
+    def _chart_differential(self, factors: Array, changes: Array) -> Array:
+        return _with_diagonal(changes, diagonal(changes) / diagonal(factors))
+
+    def _unchart_differential(self, factors: Array, velocities: Array) -> Array:
+        return _with_diagonal(velocities, diagonal(velocities) * diagonal(factors))
