@@ -62,6 +62,9 @@ SPELLINGS = {
     "accounting": lines(",", lambda value: f"(${-value})" if value < 0 else f"${value}"),
     "title": ["Plant 7, week 12", "", *lines()],
     "title without a gap": ["Plant 7", *lines()],
+    "title with commas": ["Plant 7, week 12, night shift, line 2, as measured", *lines()],
+    "title as wide as the table": ["Plant,week,shift,line", "", *lines()],
+    "long preamble": [*(f"setting {i} is on" for i in range(90)), *lines()],
     "padded title": ["Plant 7;;;", ";;;", *lines(";", comma)],
     "export details": ["Exported,2024-01-31", "Rows,30", *lines()],
     "groups above the names": [",inside,,outside", *lines()],
@@ -117,7 +120,7 @@ def test_the_choice_between_two_encodings_that_both_fit_is_said_and_can_be_chang
 
 def test_a_late_byte_of_another_encoding_asks_for_the_encoding(saved):
     path = saved(["site,x", *[f"{'a' * 200},1.5"] * 6000, "Köln,2.5"], "cp1252")
-    with pytest.raises(ValueError, match="not all utf_8 text. Give its --encoding"):
+    with pytest.raises(ValueError, match=r"not all utf_8 text\. Give its --encoding"):
         read_table(path)
     assert read_table(path, reading=Reading(encoding="cp1252")).text["site"][-1] == "Köln"
 
@@ -142,10 +145,36 @@ def test_the_header_can_be_given(saved):
     assert len(read_table(path, reading=Reading(header=0)).values) == 31
 
 
-@pytest.mark.parametrize("title", [[], ["Plant 7"]])
+@pytest.mark.parametrize("title", [[], ["Readings of plant 7"]])
 def test_a_single_column_keeps_its_name(saved, title):
     table = read_table(saved([*title, "oil heat", "1.5", "2.5", "0.25", "7"]))
     assert (table.names, table.values.ravel().tolist()) == (["oil heat"], [1.5, 2.5, 0.25, 7])
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["site;note;x", "a;b;1,5", "c;d;2,5", "e;f;0,25"],
+        ["site,codes,x", "a,1;2;3,1.5", "c,4;5;6,2.5", "e,7;8;9,0.25"],
+        ["site,x", "lot 1234 a,1.5", "lot 2345 b,2.5", "lot 3456 c,0.25"],
+    ],
+)
+def test_text_full_of_other_separators_does_not_mislead(saved, rows):
+    table = read_table(saved(rows))
+    assert (table.names, table.values.ravel().tolist()) == (["x"], [1.5, 2.5, 0.25])
+
+
+@pytest.mark.parametrize("site", ["", "site,"])
+def test_a_first_row_without_a_number_is_not_mistaken_for_the_header(saved, site):
+    [problem] = problems(saved([site + cell for cell in ("x", "oops", "1.5", "2.5", "7")]))
+    assert problem.startswith("row 1 (line 2): column 'x' has 'oops'")
+
+
+def test_utf_16_without_its_mark_asks_for_the_encoding(saved):
+    path = saved(lines(), "utf-16-le")
+    with pytest.raises(ValueError, match="--encoding, such as utf-16-le"):
+        read_table(path)
+    assert read_table(path, reading=Reading(encoding="utf-16-le")).names == NAMES
 
 
 def test_a_single_column_of_decimal_commas_is_not_split(saved):
@@ -225,14 +254,15 @@ def test_ids_times_and_counters_are_not_measurements(rng, tmp_path):
     frame.to_csv(tmp_path / "t.csv")
     table = Table(tmp_path / "t.csv")
     assert table.features == ["grid", "response_time", "humid"]
-    assert (table.unused["column_1"], table.unused["nothing"]) == ("a row counter", "empty")
+    assert table.unused["column_1"] == "a row counter"
+    assert table.unused["nothing"] == "empty in the first 20 rows"
 
 
 def test_repeated_names_become_distinct_and_names_match_loosely(saved):
     table = Table(saved(lines(names=["x", "x", " Gro\u0308ße  2"])))
     assert table.features[:2] == ["x", "x.1"]
     assert table.column("GRÖSSE 2") == table.features[2]
-    with pytest.raises(ValueError, match="no column 'y'. It has site, x"):
+    with pytest.raises(ValueError, match=r"no column 'y'\. It has site, x"):
         table.column("y")
 
 
@@ -307,7 +337,7 @@ def test_an_empty_or_foreign_file_is_refused_by_name(suffix, content, tmp_path):
 @pytest.mark.parametrize("array", [np.zeros((2, 2, 2)), np.zeros((0, 2)), np.array([{}, {}])])
 def test_an_array_that_is_no_table_is_refused(array, tmp_path):
     np.save(tmp_path / "t.npy", array)
-    with pytest.raises(ValueError, match="shape|no rows|objects"):
+    with pytest.raises(ValueError, match=r"shape|no rows|objects"):
         read_table(tmp_path / "t.npy")
 
 

@@ -22,17 +22,18 @@ class Layout(NamedTuple):
 
 
 def separator_of(lines: Sequence[str]) -> str:
-    """Of the separators that split most lines, the one that leaves the largest share of numbers.
+    """Of the separators that split most lines, the one that leaves the most digits in numbers.
 
     `csv.Sniffer` is misled by titles and by decimal commas.
     """
 
-    def merit(separator: str) -> tuple[bool, bool, float]:
-        rows = [next(csv.reader([line[:2000]], delimiter=separator)) for line in lines]
+    def merit(separator: str) -> tuple[bool, bool, int]:
+        rows = [next(csv.reader([line], delimiter=separator)) for line in lines]
         splits = 2 * sum(len(row) > 1 for row in rows) > len(rows)
-        cells = [cell for row in rows for cell in row if cell.strip()]
-        share = sum(bool(readings(cell)) for cell in cells) / max(len(cells), 1)
-        return splits and share > 0, splits and separator != " ", share
+        digits = sum(len(cell.strip()) for row in rows for cell in row if readings(cell))
+        if not splits:
+            return False, separator == ",", 0
+        return digits > 0, separator != " ", digits
 
     return max("\t;|, ", key=merit)
 
@@ -71,6 +72,13 @@ def _find_header(
     if start is None:
         return rows[0], rows[0].line + 1
     above = rows[:start]
+    set_apart = {row.line for row, below in pairwise(above) if below.line > row.line + 1}
+
+    def likeness(row: Row) -> tuple[int, bool, int]:
+        """Names vary more than groups or units. A title stands apart, or reads like prose."""
+        names = set(words(row).values())
+        return min(len(names), width), row.line not in set_apart, -"".join(names).count(" ")
+
     candidates = [
         row
         for row in above
@@ -78,10 +86,7 @@ def _find_header(
         and (len(words(row)) > 1 or width <= 2)
     ]
     if candidates:
-        # Names are more varied than the groups above them or the units below. On a tie they are
-        # the upper row, unless the table is so narrow that a title fills it.
-        ordered = candidates[::-1] if width <= 2 else candidates
-        header = max(ordered, key=lambda row: len(set(words(row).values())))
+        header = max(candidates, key=likeness)
         if _is_numbered(rows[start], body) and 2 * extent(header.cells) <= width:
             header = rows[start]
         if len(header.cells) < width:

@@ -2,6 +2,7 @@
 
 import csv
 import zipfile
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,7 +18,11 @@ from covgeo._files.cells import readings, text
 from covgeo._files.layout import Row, extent, layout_of, separator_of
 
 _ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]  # what spreadsheets write
-_BLOCK_CELLS = 2**17
+_NOT_A_TABLE = (
+    "it is not CSV, TSV, xlsx, Parquet or .npy. "
+    "If it is text, give its --encoding, such as utf-16-le or cp932."
+)
+_BLOCK_CELLS = 2**15  # few enough that their Python strings stay in the processor's cache
 _SAMPLE_CELLS = 2**15
 
 
@@ -29,6 +34,10 @@ class Reading:
     decimal: str | None = None
     header: int | None = None  # its line, counted from 1, or 0 for none
     sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"The decimal mark is . or , and cannot be {self.decimal!r}.")
 
 
 class Block(NamedTuple):
@@ -106,7 +115,10 @@ class _Text(_Typed):
     def __post_init__(self) -> None:
         self._encoding = self.reading.encoding or self._detect_encoding()
         with self._open() as file:
-            self.separator = separator_of(list(islice(filter(str.strip, file), 100)))
+            lines = [line[:2000] for line in islice(filter(str.strip, file), 200)]
+        if lines and "\0" in lines[0]:
+            raise ValueError(_NOT_A_TABLE)
+        self.separator = separator_of(lines[-40:])  # well below any title
         super().__post_init__()
 
     def _detect_encoding(self) -> str:
@@ -119,9 +131,7 @@ class _Text(_Typed):
         # Validity alone decides. Judged as prose, valid UTF-8 with signs like − or ° is rejected.
         match = from_bytes(sample, steps=1, chunk_size=1, cp_isolation=_ENCODINGS).best()
         if match is None:
-            raise ValueError(
-                "it is not CSV, TSV, xlsx, Parquet or .npy. If it is text, give its --encoding."
-            )
+            raise ValueError(_NOT_A_TABLE)
         if not match.encoding.startswith("utf"):
             self.remarks.append(f"Read as {match.encoding}. If names look wrong: --encoding.")
         return match.encoding
@@ -180,7 +190,7 @@ class _Workbook(_Typed):
         with self.path.open("rb") as file:
             try:
                 yield openpyxl.load_workbook(file, read_only=True, data_only=True)
-            except (zipfile.BadZipFile, KeyError, SyntaxError) as error:
+            except (zipfile.BadZipFile, zlib.error, KeyError, SyntaxError) as error:
                 raise ValueError(f"it is not a whole xlsx workbook ({error}).") from None
 
     def _rows(self) -> Iterator[Row]:
@@ -226,24 +236,31 @@ class _Parquet(Source):
 
 
 class _Array(Source):
+    """Read, not mapped: the mapped pages would stay in this process's memory."""
+
     def __post_init__(self) -> None:
-        array = self._open()
+        array = np.lib.format.open_memmap(self.path, "r")
         self.header = array.dtype.names
         if array.ndim not in ([1] if self.header else [1, 2]):
             raise ValueError(f"its shape is {array.shape}, and a table's is (rows, columns).")
-        self.width = len(self.header) if self.header else (*array.shape, 1)[1]
-
-    def _open(self) -> np.ndarray:
-        return np.lib.format.open_memmap(self.path, "r")
+        self._length, self._row_items = (*array.shape, 1)[:2]
+        self._dtype, self._offset, self._by_column = array.dtype, array.offset, np.isfortran(array)
+        self.width = len(self.header) if self.header else self._row_items
 
     def _blocks(self, size: int) -> Iterator[Block]:
-        for start in range(0, len(self._open()), size):
-            # Mapped afresh, so that the pages already read leave this process's memory.
-            part = np.array(self._open()[start : start + size])
-            if self.header:
-                yield Block([part[name] for name in self.header])
-            else:
-                yield Block(part.reshape(len(part), -1).T)
+        def read(first: int, count: int) -> np.ndarray:
+            file.seek(self._offset + first * self._dtype.itemsize)
+            return np.frombuffer(file.read(count * self._dtype.itemsize), self._dtype)
+
+        with self.path.open("rb") as file:
+            for start in range(0, self._length, size):
+                count = min(size, self._length - start)
+                if self._by_column:
+                    yield Block([read(i * self._length + start, count) for i in range(self.width)])
+                    continue
+                items = read(start * self._row_items, count * self._row_items)
+                named = [items[name] for name in self.header or ()]
+                yield Block(named or items.reshape(count, -1).T)
 
 
 _FORMATS: dict[str, type[Source]] = {

@@ -51,7 +51,7 @@ class Table:
             why = "it is not a regular file" if self.path.exists() else "there is no such file"
             raise FileNotFoundError(f"Cannot read {path}: {why}.")
         with self._named_errors():
-            self._source = open_source(self.path, reading)
+            self._source = open_source(self.path.absolute(), reading)
             sample = self._source.sample() if self._source.width else None
             if sample is None:
                 raise ValueError("it has no rows of data.")
@@ -198,10 +198,10 @@ def _key(name: str) -> str:
 def _why_unused(name: str, column: np.ndarray) -> str | None:
     if _ID_OR_TIME.fullmatch(name):
         return "an id or time"
-    if column.dtype.kind != "f" and not is_numeric(column):
-        return "empty" if all(map(cells.is_missing, column)) else "not numbers"
-    if column.dtype.kind == "f" and np.isnan(column).all():
-        return "empty"
+    if all(map(cells.is_missing, column)):
+        return f"empty in the first {len(column):,} rows"
+    if column.dtype.kind not in "fiu" and not is_numeric(column):
+        return "not numbers"
     if len(column) >= 10 and all(
         cells.number(cell, ".") == cells.number(column[0], ".") + i for i, cell in enumerate(column)
     ):
