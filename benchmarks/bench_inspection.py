@@ -81,7 +81,7 @@ def main():
         paths = write_weaves(Path(folder), 2000)
         _, few, many = (
             fresh_process.submit(measure, name, paths[:count]).result()
-            for name, count in [(DEFAULT, 200), (FAST, 200), (FAST, 2000)]
+            for name, count in [(DEFAULT, 50), (FAST, 200), (FAST, 2000)]
         )
     print(f"\nPeak memory for 2,000 images is {many / few:.3f} times that for 200 (target: 1.1).")
     if many > 1.1 * few:

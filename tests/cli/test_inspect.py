@@ -105,6 +105,7 @@ def test_two_fits_merge_into_the_fit_of_all_images(cli, tmp_path, backbone, mode
 
 def test_file_names_stay_text_and_every_picture_is_found(cli, tmp_path, model):
     names = ["<script>alert(1)&amp;.png", '"a", b#%20?$x.PNG', "部品 עברית.bmp", "a.png", "a.tif"]
+    names.append("部" * 83 + ".png")  # leaves no room for a second suffix
     for name in [*names, "=1+1.png"]:
         write(tmp_path / "in", parts(1, len(name)), name)
     assert cli("inspect", "score", model, tmp_path / "in", "-o", tmp_path / "out").exit_code == 0
@@ -112,7 +113,7 @@ def test_file_names_stay_text_and_every_picture_is_found(cli, tmp_path, model):
     assert sorted(listed) == sorted([*names, "'=1+1.png"])
     assert [text for text in page.texts if text in names] == [n for n in listed if n in names]
     assert "script" not in page.tags
-    assert len({picture for picture in page.pictures if picture.is_file()}) == 6
+    assert len({picture for picture in page.pictures if picture.is_file()}) == 7
 
 
 def test_heat_maps_share_a_scale_and_keep_each_images_shape(cli, tmp_path, model):

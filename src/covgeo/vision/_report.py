@@ -1,5 +1,6 @@
 """Heat maps on one colour scale, and the static page that shows them."""
 
+import hashlib
 import io
 import os
 from collections.abc import Mapping, Sequence
@@ -41,7 +42,10 @@ class Part(NamedTuple):
     @property
     def heat_map(self) -> Path:
         """The old suffix stays, or a.png and a.jpg would share a file."""
-        return Path(HEAT_MAPS, f"{self.path}.png")
+        name = f"{self.path.name}.png"
+        if len(encoded := os.fsencode(name)) > 255:  # the longest name that file systems take
+            name = f"{name[:40]}-{hashlib.sha256(encoded).hexdigest()[:16]}.png"
+        return Path(HEAT_MAPS, self.path.parent, name)
 
 
 def as_text(name: str) -> str:
