@@ -20,6 +20,7 @@ from covgeo._linalg.arrays import (
     is_tensor,
     namespace,
     precision,
+    to_numpy,
 )
 from covgeo._linalg.gaussians import deviations, lengths, repays_kernels
 from covgeo._linalg.samples import (
@@ -51,7 +52,7 @@ class Mahalanobis:
     number of other axes, or one sample `(p,)`. Tensors give tensors, with gradients.
 
     The units of the features do not matter. Directions without variance are reported in one
-    warning; a sample that moves along one scores high and finite. `rank` counts the others.
+    warning; a sample that moves along one scores high and finite.
 
     >>> model = Mahalanobis([0, 0], [[4, 0], [0, 1]])
     >>> model.distance([[6, 4], [2, 0]])
@@ -115,13 +116,17 @@ class Mahalanobis:
         *positions, size = mean.shape
         result = whitening(mean.reshape(-1, size), covariances, rounding)
         report(result, positions, names)
-        self._mean, self._upper = mean, result.upper
-        self.rank = result.rank.reshape(positions)[()]
+        self._mean, self._upper, self._rank = mean, result.upper, result.rank.reshape(positions)
 
     @property
     def mean(self) -> Array:
         """The mean, `(*positions, p)`."""
         return returned(self._mean + 0.0, self._template)
+
+    @property
+    def rank(self) -> np.ndarray:
+        """How many directions have variance, `positions`."""
+        return to_numpy(self._rank).copy()[()]
 
     def distance(self, X: ArrayLike) -> Array:
         """The distance of each sample from the mean, unsquared: `X`'s shape without features."""
@@ -156,7 +161,7 @@ class Mahalanobis:
         shape = (len(left), len(right), *mean.shape[:-1])
         check_fits(shape, "These distances", "Pass a part of X at a time.")
         left, right = (each.reshape(len(each), *upper.shape[:2]) for each in (left, right))
-        distances = _pairwise(left, right, mean.reshape(upper.shape[:2]), upper, Y is X)
+        distances = _pairwise(left, right, upper, Y is X)
         _refuse_overflow(distances)
         return returned(distances.reshape(shape), model)
 
@@ -205,7 +210,7 @@ class Mahalanobis:
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
         model = cls.__new__(cls)
-        model.feature_axis, model.rank = state["feature_axis"], state["rank"]
+        model.feature_axis, model._rank = state["feature_axis"], state["rank"]
         model._mean, model._upper = state["mean"], state["upper"]
         model._template = state["template"]
         return model
@@ -232,12 +237,15 @@ def _shares(centred: Array, upper: Array) -> Array:
     return drops * (xp.vecdot(white, white)[..., None] / xp.where(total > 0, total, 1.0))
 
 
-def _pairwise(left: Array, right: Array, mean: Array, upper: Array, same: bool) -> Array:
+def _pairwise(left: Array, right: Array, upper: Array, same: bool) -> Array:
     """Distances `(N, M, positions)` by a matrix product, and by subtraction where that cancels."""
     xp = namespace(left)
+    # Any origin gives the same distances. The product loses least around a median of the samples.
+    some = as_float64(detached(right[:: len(right) // 32 + 1]), "Y")
+    origin = xp.sort(some, axis=0)[len(some) // 2] if len(some) else upper[:, 0]
 
     def whitened(samples: Array) -> tuple[Array, Array]:
-        white = deviations(samples, mean) @ upper
+        white = deviations(samples, origin) @ upper
         return white, xp.vecdot(white, white)
 
     with np.errstate(all="ignore"):
@@ -250,11 +258,9 @@ def _pairwise(left: Array, right: Array, mean: Array, upper: Array, same: bool) 
         squares = level + (-2 * white) @ others[:, start:].mT
         sound = squares > 1e-3 * level  # at most three digits are lost
         distances = xp.moveaxis(xp.sqrt(xp.where(sound, squares, 1.0)), 0, -1)
-        distances = (
-            distances + 0.0 if is_tensor(distances) else distances
-        )  # autograd keeps the root
+        distances = distances.clone() if is_tensor(distances) else distances  # for autograd
         i, j = xp.nonzero(~xp.all(sound, axis=0))
-        for pairs in spans(len(i), max(16 * TILE // math.prod(mean.shape), 1)):
+        for pairs in spans(len(i), 16 * TILE // math.prod(origin.shape)):
             ends = left[rows][i[pairs]], right[start:][j[pairs]]
             gaps = as_float64(ends[0], "X") - as_float64(ends[1], "Y")
             distances[i[pairs], j[pairs]] = lengths(gaps.swapaxes(0, 1), upper).T
@@ -265,7 +271,7 @@ def _pairwise(left: Array, right: Array, mean: Array, upper: Array, same: bool) 
 
     if is_tensor(left):
         return mirrored(block(slice(None), 0)) if same else block(slice(None), 0)
-    result = np.empty((len(left), len(right), len(mean)))
+    result = np.empty((len(left), len(right), len(upper)))
 
     def fill(rows: slice) -> None:
         start = rows.start if same else 0
@@ -274,7 +280,7 @@ def _pairwise(left: Array, right: Array, mean: Array, upper: Array, same: bool) 
             result[rows, rows] = mirrored(result[rows, rows])
             result[rows.stop :, rows] = result[rows, rows.stop :].swapaxes(0, 1)
 
-    width = max(len(right) * len(mean), 1)
+    width = max(len(right) * len(upper), 1)
     run_tiles(fill, spans(len(left), max(TILE // width, min(32, 64 * TILE // width))))
     return result
 

@@ -82,7 +82,11 @@ def inverse_factor(matrices: Array, fast: bool = False) -> Array:
         samples.inverse_factor(np.ascontiguousarray(matrices), uppers, work)
         return uppers
     try:
-        # LU does not pivot on an upper triangle, so this is back substitution.
-        return np.linalg.inv(np.linalg.cholesky(matrices).mT)
+        factors = np.linalg.cholesky(matrices).mT
     except np.linalg.LinAlgError:
         return np.full(matrices.shape, np.nan)
+    if matrices.shape[-1] < 64:  # LU does not pivot on an upper triangle: it back-substitutes
+        return np.linalg.inv(factors)
+    from scipy.linalg.lapack import dtrtri
+
+    return np.stack([dtrtri(factor)[0] for factor in factors])

@@ -97,7 +97,7 @@ def working(*arrays: Array | None) -> list[Array]:
     return [_view(each) if is_tensor(each) else each for each in arrays]
 
 
-def template(*arrays: Array | None) -> Array | None:
+def template(*arrays: Array) -> Array | None:
     """An empty tensor of the dtype and device of the first tensor here, or None without one."""
     return next((each.new_empty(0) for each in arrays if is_tensor(each)), None)
 

@@ -17,10 +17,11 @@ from scipy import special
 class DistanceLaw(NamedTuple):
     """`unshrunk * n d² / (n-1)²` of a training row is Beta(`a`, `b`)."""
 
-    count: float
+    n: float
     a: float
     b: float
     unshrunk: float = 1.0
+    target_noise: float = 0.0  # about 1/n where the estimated diagonal is all that counts
 
     @classmethod
     def exact(cls, count: float, rank: int) -> Self:
@@ -40,25 +41,35 @@ class DistanceLaw(NamedTuple):
         if not variance > 0:
             return cls.exact(count, len(hat))
         total = mean * (1 - mean) / variance - 1
-        return cls(count, mean * total, (1 - mean) * total, unshrunk)
+        target_noise = amount * hat.mean() / unshrunk / (freedom * (1 - mean))
+        return cls(count, mean * total, (1 - mean) * total, unshrunk, target_noise)
 
     def p_values(self, distances: np.ndarray, training: bool) -> np.ndarray:
         if self.a == 0:  # no feature varies
             return (distances < 1).astype(float)
-        x = distances**2 / self._unit(training)
         if not training:
-            return special.betainc(self.b + 0.5, self.a, 1 / (1 + x))
+            a, b, unit = self._new_rows()
+            return special.betainc(b, a, unit / (unit + distances**2))
         if self.b == 0:  # so few rows are all equally far out
-            return np.ones_like(x)
-        return special.betaincc(self.a, self.b, np.minimum(x, 1))
+            return np.ones_like(distances)
+        unit = (self.n - 1) ** 2 / self.n / self.unshrunk
+        return special.betaincc(self.a, self.b, np.minimum(distances**2, unit) / unit)
 
     def threshold(self, rate: float) -> float:
         """The distance that this share of new rows exceeds."""
         if self.a == 0:
             return 1.0
-        x = 1 / special.betaincinv(self.b + 0.5, self.a, rate) - 1
-        return float(np.sqrt(x * self._unit(False)))
+        a, b, unit = self._new_rows()
+        return float(
+            np.sqrt(unit * special.betainccinv(a, b, rate) / special.betaincinv(b, a, rate))
+        )
 
-    def _unit(self, training: bool) -> float:
-        n = self.count
-        return (n - 1) * (n - 1 if training else n + 1) / n / self.unshrunk
+    def _new_rows(self) -> tuple[float, float, float]:
+        """d² of a new row is unit × BetaPrime(a, b).
+
+        The row had no part in the diagonal either. As when z² becomes t², that adds 2/n to the
+        mean and 6/n to the relative variance.
+        """
+        longer, wider = 1 + 2 * self.target_noise, 1 + 6 * self.target_noise
+        unit = (self.n - 1 / self.n) / self.unshrunk
+        return self.a / wider, self.b + 0.5, unit * longer * wider

@@ -71,10 +71,10 @@ class Moments:
     def update(self, batch: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Add a batch and return self. After an error the moments are as they were."""
         batch = as_real(batch, "batch")
-        weights = None if sample_weight is None else as_weights(sample_weight, len(batch))
         if tuple(batch.shape) == (0,):
             return self
         samples = features_last(batch, self.feature_axis, "batch")
+        weights = None if sample_weight is None else as_weights(sample_weight, len(batch))
         shape = tuple(samples.shape[1:])
         self._check_shape(shape, f"batch has shape {tuple(batch.shape)}")
         if not len(samples):
@@ -214,9 +214,9 @@ def _summarise(samples: Array, weights: Array | None, fast: bool) -> _Summary:
     each = each if weights is None else weights
     count = xp.sum(each)
     offset = each @ shifted / xp.where(count > 0, count, 1.0)
-    shifted = shifted.clone() if is_tensor(shifted) else shifted  # autograd keeps the old one
-    shifted -= offset[:, None]
-    return _Summary(count, origin, offset, gram(shifted, weights, fast))
+    centred = shifted.clone() if is_tensor(shifted) else shifted  # autograd needs the original
+    centred -= offset[:, None]
+    return _Summary(count, origin, offset, gram(centred, weights, fast))
 
 
 @np.errstate(all="ignore")

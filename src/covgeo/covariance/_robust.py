@@ -17,7 +17,7 @@ from covgeo.covariance._distance_law import DistanceLaw
 from covgeo.covariance._moments import Moments
 from covgeo.covariance._whitening import whitening
 
-_LEFT_OUT = 0.005  # the share of Gaussian rows that the reweighting takes for outliers
+LEFT_OUT = 0.005  # the share of Gaussian rows that the reweighting takes for outliers
 _REWEIGHTINGS = 5
 _RANDOM_STARTS = 30
 _FLOOR = 1e-9  # added to each variance, as a share of it, so that a half on a plane has a factor
@@ -50,8 +50,8 @@ def corrected(covariance: np.ndarray, overall_variances: np.ndarray) -> np.ndarr
     such as a rare flag, keeps its overall variance.
     """
     varies = covariance.diagonal() > 0
-    size = max(np.count_nonzero(varies), 1)
-    narrowing = special.chdtr(size + 2, special.chdtri(size, _LEFT_OUT)) / (1 - _LEFT_OUT)
+    size = max(int(varies.sum()), 1)
+    narrowing = special.chdtr(size + 2, special.chdtri(size, LEFT_OUT)) / (1 - LEFT_OUT)
     return covariance / narrowing + np.diag(np.where(varies, 0.0, overall_variances))
 
 
@@ -129,18 +129,16 @@ def _reweighted(X: np.ndarray, squares: np.ndarray) -> np.ndarray:
     several times the false alarms that it promises.
     """
     size, overall_variances = X.shape[1], X.var(axis=0)
-    cutoff = np.median(squares) * special.chdtri(size, _LEFT_OUT) / special.chdtri(size, 0.5)
+    cutoff = np.median(squares) * special.chdtri(size, LEFT_OUT) / special.chdtri(size, 0.5)
     support = squares <= cutoff
     support[_nearest_half(squares, size)] = True
     moments = Moments().update(X[support])
     for _ in range(_REWEIGHTINGS):
-        covariance = corrected(moments.covariance(), overall_variances)
-        (upper,), (rank,), _ = whitening(
-            moments.mean[None], lambda _, c=covariance: c[None], EPSILON
-        )
+        covariances = corrected(moments.covariance(), overall_variances)[None]
+        (upper,), (rank,), _ = whitening(moments.mean[None], covariances.__getitem__, EPSILON)
         others = np.flatnonzero(~support)
         distances = np.linalg.norm((X[others] - moments.mean) @ upper, axis=1)
-        fitting = others[distances < DistanceLaw.exact(moments.count, rank).threshold(_LEFT_OUT)]
+        fitting = others[distances < DistanceLaw.exact(moments.count, rank).threshold(LEFT_OUT)]
         if not len(fitting):
             break
         support[fitting] = True

@@ -24,7 +24,7 @@ _FLOOR = 1e-10  # the variance that other flat directions get, where each featur
 
 
 class Whitening(NamedTuple):
-    """For each position: U, the rank (-1 for no covariance), and the features that lose rank."""
+    """For each position: U, the rank (-1 for an invalid matrix), and the features that lose it."""
 
     upper: Array
     rank: Array
@@ -121,8 +121,9 @@ def _factor_singular(mean: Array, covariance: Array, constant: Array, noise: flo
         upper = xp.flip(xp.linalg.qr(xp.flip(stacked, axis=-1))[1].mT, axis=(1, 2))
         upper = upper * xp.sign(variances(upper))[:, None]
 
-    level = xp.abs(detached(mean))
-    unit = xp.where(level > 0, _CONSTANT_UNIT * level, _ZERO_UNIT)
+    # A mean that was rounded is off by the false deviation that it caused, which must not score.
+    unit = _CONSTANT_UNIT * xp.abs(mean) + 1e5 * spread
+    unit = detached(xp.where(unit > 0, unit, _ZERO_UNIT))
     rank = xp.sum(~flat, axis=-1) - xp.sum(constant, axis=-1)
     redundant = constant | (xp.vecdot(basis, basis) > 1e-6)
     upper = upper / xp.where(constant, unit, deviation)[..., None]

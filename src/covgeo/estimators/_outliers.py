@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from covgeo._linalg.arrays import ArrayLike, as_weights, check_fits, to_numpy
 from covgeo.covariance._distance_law import DistanceLaw
 from covgeo.covariance._moments import Moments
-from covgeo.covariance._robust import corrected, robust_support
+from covgeo.covariance._robust import LEFT_OUT, corrected, robust_support
 from covgeo.covariance._shrinkage import check_shrinkage, unit_free_amount
 from covgeo.estimators._base import Estimator
 from covgeo.mahalanobis import Mahalanobis
@@ -59,6 +59,9 @@ class OutlierDetector(OutlierMixin, Estimator):
     array([ 1, -1])
     """
 
+    covariance_: Any  # None while a stream has had only one row
+    support_: np.ndarray | None
+
     def __init__(
         self,
         robust: bool = False,
@@ -79,8 +82,8 @@ class OutlierDetector(OutlierMixin, Estimator):
         moments = Moments().update(X, weights)
         if not moments.count > 1:
             raise ValueError(
-                f"Cannot fit {moments.count} sample(s), counted by weight: n_samples must be over 1. "
-                "The weights must not be all zero, and a weight of 1 stands for one row."
+                f"Cannot fit {moments.count} sample(s), counted by weight. Give at least 2 rows, "
+                "with weights that are not zero and add up to more than 1."
             )
         if self.robust:
             support = self._support(X, weights)
@@ -123,8 +126,11 @@ class OutlierDetector(OutlierMixin, Estimator):
         so a smaller distance means as much.
         """
         distances = self.distance(X)
-        # The rows that matter, those in the tail, took no part in a robust fit.
-        return self._law.p_values(distances, training and self.support_ is None)
+        if not training or self.support_ is None:
+            return self._law.p_values(distances, training)
+        # To a robust fit, the rows that it left out are new. It left out the least likely.
+        new, kept = (self._law.p_values(distances, each) for each in (False, True))
+        return np.where(new < LEFT_OUT, new, np.maximum(kept, LEFT_OUT))
 
     def predict(self, X: ArrayLike, *, training: bool = False) -> np.ndarray:
         """-1 for the rows whose p-value is under `false_alarm_rate`, and 1 for the others."""
@@ -173,7 +179,7 @@ class OutlierDetector(OutlierMixin, Estimator):
         """Become the classical fit with these moments. Only Ledoit-Wolf needs their rows."""
         self.moments_, self.support_, self.shrinkage_, self.covariance_ = moments, None, 0.0, None
         for cache in "_model", "_law":
-            vars(self).pop(cache, None)
+            self.__dict__.pop(cache, None)
         if moments.count > 1:
             centred = X - moments.mean if self.shrinkage == "ledoit_wolf" else None
             biased = moments.covariance(ddof=0)

@@ -31,7 +31,7 @@ def ellipses(
     Each ellipse holds one of the `levels` of probability, so its Mahalanobis radius in the plane
     is √(-2 log(1 - level)). `mean` and `covariance` default to those of `X`. With `whiten`, the
     same plane is drawn in standard deviations, where the ellipses are circles. `outliers` is a
-    boolean mask of the rows to mark.
+    boolean mask of the rows to mark; one inside the ellipses is far out in other features.
 
     `features` are two column indices. Of more than two columns, the default is the one most to
     blame for the farthest row, and the one most correlated with it.
@@ -64,9 +64,10 @@ def ellipses(
         first, second = f"{first} (σ)", f"{second}, given {first} (σ)"
         ax.set_aspect("equal", adjustable="datalim")
     size = np.clip(4000 / len(X), 4, 18)
-    ax.scatter(*points[~marked].T, s=size, color="C0", alpha=0.6, linewidths=0)
+    x, y = points.T
+    ax.scatter(x[~marked], y[~marked], s=size, color="C0", alpha=0.6, linewidths=0)
     if marked.any():
-        ax.scatter(*points[marked].T, s=1.5 * size + 6, color="C3", marker="x", label="outlier")
+        ax.scatter(x[marked], y[marked], s=1.5 * size + 6, color="C3", marker="x", label="outlier")
     angles = np.linspace(0, 2 * np.pi, 181)
     outline = np.column_stack([np.cos(angles), np.sin(angles)]) @ axes.T
     for index, level in enumerate(levels):
