@@ -210,7 +210,7 @@ def test_bad_input_is_explained_and_changes_no_file(frame, cli, tmp_path, argume
 def test_too_many_columns_are_refused_before_fitting(cli, rng, monkeypatch):
     monkeypatch.setattr("covgeo._linalg.arrays._memory", lambda: 1e9)
     np.save("wide.npy", rng.normal(size=(3, 5000)))
-    assert "the 5,000 columns of wide.npy would take 1.6 GB" in cli("outliers", "wide.npy").stderr
+    assert "Fitting 5,000 columns would take 1.6 GB" in cli("outliers", "wide.npy").stderr
 
 
 def test_memory_does_not_grow_with_the_rows(cli, rng):

@@ -3,11 +3,13 @@
 import csv
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import pairwise, zip_longest
+from itertools import islice, pairwise, zip_longest
 from statistics import median_high
 from typing import Any, NamedTuple
 
 from covgeo._files.cells import is_missing, readings, text
+
+_COLUMNS_EXAMINED = 2000  # enough to tell a header from data
 
 
 class Row(NamedTuple):
@@ -58,14 +60,14 @@ def layout_of(rows: Sequence[Row], header_line: int | None) -> Layout:
 def _find_header(
     rows: Sequence[Row], body: Sequence[Sequence[Any]], width: int
 ) -> tuple[Row | None, int]:
-    columns = enumerate(zip_longest(*body[-50:]))
+    columns = enumerate(islice(zip_longest(*body[-50:]), _COLUMNS_EXAMINED))
     numeric = {index for index, column in columns if is_numeric(column)}
 
     def count_numbers(row: Row) -> int:
         return sum(bool(readings(cell)) for i, cell in enumerate(row.cells) if i in numeric)
 
     def words(row: Row) -> dict[int, str]:
-        cells = enumerate(row.cells)
+        cells = enumerate(row.cells[:_COLUMNS_EXAMINED])
         return {i: text(cell) for i, cell in cells if not (is_missing(cell) or readings(cell))}
 
     start = next((i for i, row in enumerate(rows) if 2 * count_numbers(row) > len(numeric)), None)
@@ -124,7 +126,7 @@ def is_numeric(column: Iterable[Any]) -> bool:
     return 2 * sum(found) >= len(found) > 0
 
 
-def decimal_marks(columns: Sequence[Sequence[Any]]) -> list[str | None]:
+def decimal_marks(columns: Iterable[Iterable[Any]]) -> list[str | None]:
     """Each column's decimal mark: the one that its cells prove, else the one the others prove."""
     proofs = [
         Counter(next(iter(found)) for found in map(readings, column) if len(found) == 1)

@@ -1,6 +1,5 @@
 """Results as CSV that a spreadsheet shows as it was written."""
 
-import codecs
 import csv
 import os
 import re
@@ -41,6 +40,5 @@ def write_csv(
             for row in chain([] if header is None else [header], rows)
         )
         body.seek(0)
-        with draft.open("wb") as file:
-            file.write(b"" if plain else codecs.BOM_UTF8)
-            shutil.copyfileobj(body.buffer, file)
+        with draft.open("w", encoding="utf-8" if plain else "utf-8-sig", newline="") as file:
+            shutil.copyfileobj(body, file)

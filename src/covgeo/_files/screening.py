@@ -38,17 +38,20 @@ class Scores(NamedTuple):
     blamed: np.ndarray  # the index of the feature with the largest share of the distance
 
 
+def check_width(columns: int) -> None:
+    check_fits(
+        (_COVARIANCE_COPIES, columns, columns),
+        f"Fitting {columns:,} columns",
+        "Save the table with fewer columns. If its samples run across, transpose it.",
+    )
+
+
 def chosen_features(table: Table, include: Sequence[str], exclude: Sequence[str]) -> list[str]:
     wanted = {*table.features, *map(table.column, include)} - set(map(table.column, exclude))
     features = [name for name in table.names if name in wanted]
     if not features:
         reasons = [f"{name} ({table.unused.get(name, 'excluded')})" for name in table.names]
         raise ValueError(f"{table.path} has no columns to score. It has {listing(reasons)}.")
-    check_fits(
-        (_COVARIANCE_COPIES, len(features), len(features)),
-        f"Fitting the {len(features):,} columns of {table.path}",
-        "Use fewer columns. If the samples run across the table, transpose it.",
-    )
     return features
 
 

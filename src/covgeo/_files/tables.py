@@ -9,7 +9,7 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -42,19 +42,27 @@ class Table:
     """A table on disk, of which only the first rows have been read.
 
     `names` are its columns and `features` those that hold measurements. `unused` says why each
-    of the others does not. `remarks` are sentences on how the file was read.
+    of the others does not. `remarks` are sentences on how the file was read. `check_width`
+    can refuse the number of columns before they are examined, which takes a while if they are many.
     """
 
-    def __init__(self, path: str | os.PathLike[str], reading: Reading | None = None) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        reading: Reading | None = None,
+        check_width: Callable[[int], None] | None = None,
+    ) -> None:
         self.path, reading = Path(path), reading or Reading()
         if not self.path.is_file():
-            why = "it is not a regular file" if self.path.exists() else "there is no such file"
-            raise FileNotFoundError(f"Cannot read {path}: {why}.")
+            cause = "it is not a regular file" if self.path.exists() else "there is no such file"
+            raise FileNotFoundError(f"Cannot read {path}: {cause}.")
         with self._named_errors():
             self._source = open_source(self.path.absolute(), reading)
             sample = self._source.sample() if self._source.width else None
             if sample is None:
                 raise ValueError("it has no rows of data.")
+        if check_width:
+            check_width(self._source.width)
         self.remarks = self._source.remarks
         self.has_header = self._source.header is not None
         self.names = _names(self._source.header or (), self._source.width)
@@ -77,7 +85,7 @@ class Table:
         if given:
             return
         written = {n: columns[n] for n in self.features if columns[n].dtype.kind not in "fiu"}
-        self._decimal.update(zip(written, decimal_marks(list(written.values())), strict=True))
+        self._decimal.update(zip(written, decimal_marks(written.values()), strict=True))
         for name, column in columns.items():
             if self._decimal[name] or column.dtype.kind in "fiu":
                 continue
@@ -149,7 +157,9 @@ class Table:
 
         bad = ~np.isfinite(values)
         faults = {
-            row: listing([fault(row, features[i]) for i in np.flatnonzero(bad[row])], 5, "; ")
+            row: listing(
+                [fault(row, features[i]) for i in np.flatnonzero(bad[row]).tolist()], 5, "; "
+            )
             for row in np.flatnonzero(bad.any(axis=1)).tolist()
         }
         extra = f"it has more cells than the table's {len(self.names)} columns"

@@ -154,12 +154,12 @@ def _parts(
     exclude: list[str],
 ) -> list["Part"]:
     """The features are the model's `names`, or else those of the first table."""
-    from covgeo._files.screening import chosen_features, matched, part_of
+    from covgeo._files.screening import check_width, chosen_features, matched, part_of
     from covgeo._files.tables import Table
 
     parts = []
     for path in paths:
-        table = Table(path, reading)
+        table = Table(path, reading, check_width if names is None else None)
         if names is None:
             names = chosen_features(table, include, exclude)
             parts.append(part_of(table, names))
