@@ -9,6 +9,8 @@ import numpy as np
 
 from covgeo._files.atomic import replacing
 
+_DAMAGE = ValueError, TypeError, IndexError, EOFError, OSError, zipfile.BadZipFile, zlib.error
+
 
 def read_arrays(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
     """The arrays of a file by name. The one array of an .npy file is named "X"."""
@@ -25,14 +27,7 @@ def read_arrays(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
             return {"X": found} if isinstance(found, np.ndarray) else dict(found)
         except NotImplementedError:
             raise ValueError(f"{path} is a MATLAB 7.3 file. Save it again with -v7.") from None
-        except (
-            ValueError,
-            EOFError,
-            OSError,
-            zipfile.BadZipFile,
-            zlib.error,
-            MatReadError,
-        ) as error:
+        except (*_DAMAGE, MatReadError) as error:
             # NumPy's own advice here is to unpickle, which would run whatever the file holds.
             pickled = "pickle" in str(error)
             cause = (

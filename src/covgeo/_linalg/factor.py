@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -65,6 +65,10 @@ class Points:
     def raw(self) -> "Points":
         return self._map(raw) if is_tensor(self.matrices) else self
 
+    def owned(self) -> "Points":
+        """Points to keep: `matrices` can be the caller's array, which they may go on to change."""
+        return self if is_tensor(self.matrices) else replace(self, matrices=self.matrices.copy())
+
     def detached(self) -> "Points":
         return self._map(detached)
 
@@ -76,7 +80,7 @@ class Points:
 def pair_up(
     function: Callable[[Points, Points, Array, Array], Array], A: Points, B: Points
 ) -> Array:
-    """Apply a function of two stacks and of index pairs to points that broadcast, with no copies."""
+    """Apply a function of two stacks and their index pairs to points that broadcast."""
     rows, columns = (np.arange(math.prod(X.shape)).reshape(X.shape) for X in (A, B))
     if A.shape != B.shape:
         rows, columns = np.broadcast_arrays(rows, columns)

@@ -25,9 +25,10 @@ def relative_frame(P: Points, Q: Points) -> tuple[Array, Array, Array]:
     """
     xp = namespace(P.matrices)
     growth = xp.log(diagonal(detached(Q.matrices))) - xp.log(diagonal(detached(P.matrices)))
-    if not (xp.max(growth, axis=-1) - xp.min(growth, axis=-1) > _GRADED).any():
+    graded = xp.max(growth, axis=-1) - xp.min(growth, axis=-1) > _GRADED
+    if not graded.any():
         return P.cholesky, P.inverse, P.inverse @ Q.cholesky
-    order = xp.argsort(growth, axis=-1)[..., None]
+    order = xp.argsort(growth * graded[..., None], axis=-1, stable=True)[..., None]
     back = xp.argsort(order, axis=-2)
 
     def reordered(points: Points) -> Points:

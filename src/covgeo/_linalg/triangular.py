@@ -55,7 +55,7 @@ def _log(lower: Array) -> Array:
 
 
 def _exp(lower: Array) -> Array:
-    """Halve, sum Taylor's series, and square. The diagonal is reset so that its error never grows."""
+    """Halve, sum Taylor's series, and square. The diagonal is reset after each squaring."""
     xp, eye = namespace(lower), identity(lower)
     centre = xp.mean(diagonal(lower), axis=1)[:, None, None]
     lower = lower - centre * eye

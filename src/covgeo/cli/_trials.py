@@ -47,7 +47,8 @@ def load_matrices(path: Path | None, estimator: str, regularize: float | None) -
 
         digits = load_digits()
         say("No DATA given: using region covariances of scikit-learn's handwritten digits.")
-        trials = Trials("digits", region_covariances(digits.images), False, digits.target, None)
+        descriptors = region_covariances(digits.images / 16)  # intensities from 0 to 1
+        trials = Trials("digits", descriptors, False, digits.target, None)
     else:
         trials = read_trials(path)
     matrices = covariances(trials.values, estimator) if trials.are_epochs else trials.values

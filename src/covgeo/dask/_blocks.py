@@ -16,7 +16,7 @@ from covgeo.spd._search import Bounds, keep_nearest
 
 
 class Part(NamedTuple):
-    """The moments of some rows, or their first bad row, whose place in the whole is not known yet."""
+    """The moments of some rows, or their first bad one. Joining finds its place in the whole."""
 
     moments: Moments
     rows: int

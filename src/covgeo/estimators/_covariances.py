@@ -3,7 +3,6 @@
 from typing import Self
 
 import numpy as np
-import scipy.linalg
 from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -16,15 +15,17 @@ from covgeo.estimators._matrices import StackEstimator, on_host
 
 # Of the channels' variance. Storing a signal as float32 leaves about 1e-14 in a lost direction.
 _EMPTY = 1e-10
+_ONE_UNIT = 1e3  # channels whose amplitudes differ by more are taken to be in different units
 
 
 class Covariances(TransformerMixin, StackEstimator):
     """`covgeo.covariance.covariances` of epochs `(N, channels, times)`, with the same settings.
 
     Average referencing and ICA leave every epoch in one smaller subspace. With `project`, `fit`
-    finds its orthonormal basis `components_` `(rank, channels)`, and `transform` gives the
-    `(N, rank, rank)` covariances inside it. Unlike shrinkage, that is exact. Epochs with fewer
-    times than channels share no subspace, and need shrinkage.
+    finds its basis `components_` `(rank, channels)`, and `transform` gives the `(N, rank, rank)`
+    covariances inside it. Unlike shrinkage, that is exact. The basis is orthonormal, after
+    standardising the channels if their amplitudes differ a thousandfold. Epochs with fewer times
+    than channels share no subspace, and need shrinkage.
 
     >>> epochs = np.random.default_rng(0).standard_normal((5, 4, 100))
     >>> Covariances(project=True).fit_transform(epochs - epochs.mean(1, keepdims=True)).shape
@@ -66,7 +67,8 @@ class Covariances(TransformerMixin, StackEstimator):
 
     def transform(self, X: ArrayLike) -> np.ndarray:
         """The covariances `(N, n, n)`, or `(N, windows, n, n)` with a `window`."""
-        check_is_fitted(self, "components_")
+        if self.project:
+            check_is_fitted(self, "components_")
         epochs = _epochs(X)
         if epochs.shape[1] != (channels := getattr(self, "n_features_in_", epochs.shape[1])):
             raise ValueError(f"X has {epochs.shape[1]} channels, but fit saw {channels}.")
@@ -94,7 +96,7 @@ def _epochs(X: ArrayLike) -> np.ndarray:
 
 
 def _subspace(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """An orthonormal basis of the shared range, and unit-free filters for what lies outside it."""
+    """A basis of the shared range, and unit-free filters for what lies outside it."""
     variances = diagonal(matrices).mean(axis=0)
     if not variances.any():
         raise ValueError("Every channel of X is constant.")
@@ -108,8 +110,7 @@ def _subspace(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     outside = vectors[:, ~inside].T / deviations
     if inside.all():
         return np.eye(len(values)), outside
-    # With large rows first and pivoted columns, QR keeps channels in small units apart.
-    order = np.argsort(-deviations)
-    spanning = (deviations[:, None] * vectors[:, inside])[order]
-    basis = scipy.linalg.qr(spanning, mode="economic", pivoting=True)[0]
-    return np.ascontiguousarray(basis[order.argsort()].T), outside
+    if deviations.max() > _ONE_UNIT * deviations.min():
+        # Orthonormal in raw units, a filter would trade a faint channel for a loud one's rounding.
+        return vectors[:, inside].T / deviations, outside
+    return np.linalg.qr(deviations[:, None] * vectors[:, inside]).Q.T, outside

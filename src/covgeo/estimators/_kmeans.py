@@ -54,7 +54,7 @@ class KMeans(ClusterMixin, TransformerMixin, StackEstimator):
         for name in "n_clusters", "n_init", "max_iter":
             check_scalar(getattr(self, name), name, Integral, min_val=1)
         metric, points = resolve(self.metric), self._training_points(X)
-        weights = shares(on_host(sample_weight), points)
+        weights = shares(given := on_host(sample_weight), points)
         if (count := np.count_nonzero(weights)) < self.n_clusters:
             raise ValueError(
                 f"n_clusters is {self.n_clusters}, but n_samples = {count}. Use fewer."
@@ -69,7 +69,7 @@ class KMeans(ClusterMixin, TransformerMixin, StackEstimator):
             warn(f"k-means was still moving after max_iter={self.max_iter}.", ConvergenceWarning)
         if (found := len(np.unique(best.labels))) < self.n_clusters:
             warn(f"X has only {found} distinct matrices to make clusters of.", ConvergenceWarning)
-        total = len(points) if sample_weight is None else float(np.sum(on_host(sample_weight)))
+        total = len(points) if given is None else float(as_weights(given, len(points)).sum())
         self.cluster_centers_, self.labels_ = space.matrices(best.centres), best.labels
         self.inertia_, self.n_iter_ = total * best.spread * best.spread, best.rounds
         self.n_features_in_ = points.order

@@ -90,8 +90,8 @@ def lloyd(space: Space, weights: np.ndarray, centres: np.ndarray, most_rounds: i
     stale, rounds = np.arange(len(centres)), 0
     while len(stale) and rounds < most_rounds:
         rounds += 1
-        for k in _refill(labels, distances, weights, len(centres)):
-            centres[k], stale = space.items[labels == k][0], np.arange(len(centres))
+        if _refill(space.items, centres, labels, distances, weights > 0):
+            stale = np.arange(len(centres))
         for k in stale:
             (members,) = np.nonzero((labels == k) & (weights > 0))
             if len(members):
@@ -106,14 +106,18 @@ def lloyd(space: Space, weights: np.ndarray, centres: np.ndarray, most_rounds: i
 
 
 def _refill(
-    labels: np.ndarray, distances: np.ndarray, weights: np.ndarray, count: int
-) -> list[int]:
-    """Give each empty cluster the furthest matrix that another can spare. Returns those filled."""
-    filled, counted = [], weights > 0
-    for k in np.setdiff1d(np.arange(count), labels[counted]).tolist():
-        spare = counted & (np.bincount(labels[counted], minlength=count)[labels] > 1)
-        furthest = np.where(spare, distances, 0).argmax()
-        if spare[furthest] and distances[furthest] > 0:
-            labels[furthest] = k
-            filled.append(k)
-    return filled
+    items: np.ndarray,
+    centres: np.ndarray,
+    labels: np.ndarray,
+    gaps: np.ndarray,
+    counted: np.ndarray,
+) -> bool:
+    """Give each empty cluster the furthest item that another can spare. Says if any changed."""
+    changed = False
+    for k in np.setdiff1d(np.arange(len(centres)), labels[counted]):
+        spare = counted & (np.bincount(labels[counted], minlength=len(centres))[labels] > 1)
+        furthest = np.where(spare, gaps, -1).argmax()
+        fellows = items[counted & (labels == labels[furthest])]
+        if spare[furthest] and (fellows != items[furthest]).any():  # copies cannot be split
+            centres[k], labels[furthest], changed = items[furthest], k, True
+    return changed

@@ -9,12 +9,15 @@ from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from covgeo._linalg.arrays import ArrayLike
-from covgeo.estimators._matrices import StackEstimator, as_labels, on_host
-from covgeo.spd import Metric, NeighborIndex
+from covgeo._linalg.factor import factor
+from covgeo.estimators._matrices import StackEstimator, as_labels
+from covgeo.spd import Metric
+from covgeo.spd._search import Bounds
+from covgeo.spd.metrics._table import resolve
 
 
 class KNeighborsClassifier(ClassifierMixin, StackEstimator):
-    """A vote of the `n_neighbors` nearest SPD matrices, found exactly by a `NeighborIndex`.
+    """A vote of the `n_neighbors` nearest SPD matrices, found exactly as by `NeighborIndex`.
 
     X is `(N, n, n)`. A tied vote goes to the class that comes first in `classes_`.
 
@@ -31,10 +34,11 @@ class KNeighborsClassifier(ClassifierMixin, StackEstimator):
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Index the matrices."""
         check_scalar(self.n_neighbors, "n_neighbors", Integral, min_val=1)
-        index = NeighborIndex(on_host(X), self.metric)
-        matrices = index._points.matrices
-        self.classes_, self._codes = np.unique(as_labels(y, len(matrices)), return_inverse=True)
-        self._index, self._matrices, self.n_features_in_ = index, matrices, matrices.shape[-1]
+        points = self._training_points(X)
+        labels = as_labels(y, len(points))
+        self._index = Bounds(resolve(self.metric), points.owned())
+        self._matrices, self.n_features_in_ = self._index.points.matrices, points.order
+        self.classes_, self._codes = np.unique(labels, return_inverse=True)
         return self
 
     def kneighbors(
@@ -50,12 +54,12 @@ class KNeighborsClassifier(ClassifierMixin, StackEstimator):
         if not 1 <= k <= available:
             raise ValueError(f"n_neighbors is {k}, but must be from 1 to n_samples = {available}.")
         if X is None:
-            distances, indices = self._index._nearest(self._index._points, k + 1)
+            distances, indices = self._index.nearest(self._index.points, k + 1)
             others = indices != np.arange(len(indices))[:, None]
             others[others.all(axis=1), -1] = False  # more than k duplicates came before it
             distances, indices = distances[others].reshape(-1, k), indices[others].reshape(-1, k)
         else:
-            distances, indices = self._index._nearest(self._new_points(X), k)
+            distances, indices = self._index.nearest(self._new_points(X), k)
         return (distances, indices) if return_distance else indices
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
@@ -73,5 +77,5 @@ class KNeighborsClassifier(ClassifierMixin, StackEstimator):
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
         model = super()._from_state(state)
-        model._index = NeighborIndex(model._matrices, model.metric)
+        model._index = Bounds(resolve(model.metric), factor(model._matrices))
         return model

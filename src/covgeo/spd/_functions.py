@@ -75,7 +75,7 @@ def regularize(X: ArrayLike, strength: float = 1e-4, *, shared: bool = False) ->
     scaled = detached(matrices) / deviations[..., None] / deviations[..., None, :]
     indefinite = xp.linalg.eigvalsh(scaled)[..., 0] < -strength / 2
     if indefinite.any():
-        shift = xp.where(indefinite, xp.clip(-xp.linalg.eigvalsh(matrices)[..., 0], 0.0), 0.0)
+        shift = xp.where(indefinite, xp.clip(-xp.linalg.eigvalsh(matrices)[..., 0], 0.0, None), 0.0)
         matrices = matrices + (shift.max() if shared else shift[..., None, None]) * eye
     return finite(matrices + strength * _channel_scales(matrices, shared)[..., None] * eye, "X")
 

@@ -1,4 +1,4 @@
-"""Exact nearest neighbours: lower bounds by one matrix product, true distances only where needed."""
+"""Exact nearest neighbours: lower bounds by one matrix product, true distances where needed."""
 
 import math
 import operator
@@ -43,41 +43,30 @@ class NeighborIndex:
     """
 
     def __init__(self, X: ArrayLike, metric: str | Metric = "airm") -> None:
-        self._metric = resolve(metric)
-        points = as_set(X, "X")
-        if not is_tensor(X) and np.may_share_memory(points.matrices, X):
-            points.matrices = points.matrices.copy()  # the caller may go on to change theirs
-        self._source = [X] if is_tensor(X) else []
-        self._points = self._metric._prepare(points)
-        self._bounds = Bounds(self._metric, self._points.raw())
+        self._points, self._tensor = as_set(X, "X").owned(), X if is_tensor(X) else None
+        self._bounds = Bounds(resolve(metric), self._points.raw())
 
     def query(self, Q: ArrayLike, k: int = 1) -> tuple[Array, Array]:
         """`(distances, indices)`, each `(M, k)` and nearest first, for queries Q `(M, n, n)`."""
-        stored = self._points
-        if is_tensor(Q) != bool(self._source):
+        if is_tensor(Q) != is_tensor(self._tensor):
             raise ValueError("X and Q must both be tensors, or both be arrays.")
-        queries = self._metric._prepare(as_set(Q, "Q", stored.order))
-        distances, indices = self._nearest(queries, k)
-        if not self._source:
-            return distances, indices
-        indices = like(indices, Q)  # the pairs are found again to put them in the graph
-        rows = namespace(Q).arange(len(Q), device=Q.device).repeat_interleave(k)
-        distances = self._metric._pairs(queries, stored, rows, indices.reshape(-1))
-        return in_dtype_of(distances.reshape(-1, k), [Q, *self._source]), indices
-
-    def _nearest(self, queries: Points, k: int) -> tuple[Array, Array]:
         if not 1 <= operator.index(k) <= len(self._points):
-            raise ValueError(
-                f"k must be from 1 to the {len(self._points)} stored matrices, not {k}."
-            )
-        check_fits((len(queries), 2 * k), "The neighbours", "Query in parts.")
-        return self._bounds.nearest(queries.raw(), k)
+            raise ValueError(f"k must be from 1 to the {len(self._points)} matrices of X, not {k}.")
+        queries = as_set(Q, "Q", self._points.order)
+        distances, indices = self._bounds.nearest(queries.raw(), k)
+        if not is_tensor(Q):
+            return distances, indices
+        indices = like(indices, Q)  # the pairs are measured again, to put them in torch's graph
+        rows = namespace(Q).arange(len(Q) * k, device=Q.device) // k
+        distances = self._bounds.metric._pairs(queries, self._points, rows, indices.reshape(-1))
+        return in_dtype_of(distances.reshape(-1, k), [Q, self._tensor]), indices
 
 
 class Bounds:
     """Raw points with their bounding features, ready to be searched."""
 
     def __init__(self, metric: Metric, points: Points, centre: Points | None = None) -> None:
+        points = metric._prepare(points)
         self.metric, self.points = metric, points
         self.centre = metric._search_centre(points) if centre is None else centre
         features, self.rounding = metric._bounding_features(points, self.centre)
@@ -88,6 +77,8 @@ class Bounds:
         self, queries: Points, k: int, features: tuple[Array, float] | None = None
     ) -> tuple[Array, Array]:
         """The k nearest points to each query, whose bounding features may be known already."""
+        check_fits((len(queries), 2 * k), "The neighbours", "Query in parts.")
+        queries = self.metric._prepare(queries)
         rows, rounding = features or self.metric._bounding_features(queries, self.centre)
         xp = namespace(rows)
 

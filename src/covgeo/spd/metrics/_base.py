@@ -103,7 +103,7 @@ class Metric(ABC):
         return X[0]
 
     def _bounding_features(self, X: Points, centre: Points) -> tuple[Array, float]:
-        """Rows `(N, d)` no further apart than their points, and the most that rounding moved one."""
+        """Rows `(N, d)` no further apart than their points, and a bound on their rounding."""
         return namespace(X.condition).zeros_like(X.condition)[:, None], 0.0
 
 

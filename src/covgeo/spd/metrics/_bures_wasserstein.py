@@ -95,7 +95,7 @@ class BuresWasserstein(Metric):
             steps, coarse = 2 * steps, fine
 
     def _eigenframe(self, base: Points) -> tuple[Array, Array]:
-        """The eigenvectors U of the base, and the length √(1 / 2(λi + λj)) of each entry in them."""
+        """The eigenvectors of the base, and the length 1 / √(2λi + 2λj) of each entry in them."""
         _, roots, bases = singular(base.cholesky.mT[None])
         return bases[0], (2 * (roots**2 + roots.mT**2)) ** -0.5
 

@@ -1,0 +1,138 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.image import imread
+from numpy.testing import assert_allclose
+from samples import classes
+from scipy.io import loadmat, savemat
+
+from covgeo import spd
+
+
+@pytest.fixture
+def trials(rng, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X, y = classes(rng)
+    np.savez("data.npz", covs=X, labels=y, groups=np.arange(60) // 30)
+    return X, y
+
+
+def correct(result):
+    assert result.exit_code == 0, result.stderr
+    return [row["correct"] for row in json.loads(result.stdout)["results"]]
+
+
+def test_the_demo_reaches_the_known_accuracies(cli):
+    names = "airm", "log_euclidean", "log_cholesky", "euclidean"
+    result = cli("classify", "--model", "knn", "--json", *(f"--metric={name}" for name in names))
+    assert_allclose(np.array(correct(result)) / 1797, [0.925, 0.896, 0.768, 0.763], atol=1e-3)
+
+
+def test_folds_stay_inside_groups_or_leave_one_out(cli, data):
+    arguments = "classify", data / "spd/eeg_ssvep_exo.npz", "--metric", "riemann", "--json"
+    assert correct(cli(*arguments)) == [624, 426, 583]
+    assert correct(cli(*arguments, "--model", "MDM", "--leave-one-group-out")) == [508]
+
+
+def test_the_table_has_a_row_for_each_metric_and_model(cli, trials, metric):
+    result = cli("classify", "data.npz", "--metric", metric)
+    rows = [line.split()[:3] for line in result.stdout.splitlines() if line.startswith(metric)]
+    assert rows == [[metric, model, "100.0%"] for model in ("mdm", "knn", "tangent")]
+
+
+def test_files_as_people_save_them_give_one_table(cli, trials, rng):
+    X, y = trials
+    words, cells = np.array(["left", "right hand", "rest"])[y], np.empty(60, object)
+    cells[:] = list(X)
+    savemat("last.mat", {"C": X.transpose(1, 2, 0), "Y": y.astype(float)[:, None]})
+    savemat("cells.mat", {"Covs": cells, "Labels": words.astype(object)})
+    savemat("chars.mat", {"X": X, "y": words})
+    savemat("cube.mat", {"covs": X[:4].transpose(1, 2, 0)})
+    np.savez("unnamed.npz", X)
+    np.save("plain.npy", X)
+    for name in "last.mat", "cells.mat", "chars.mat":
+        assert correct(cli("classify", name, "--metric=airm", "--model=mdm", "--json")) == [60]
+    for name, count in ("last.mat", 60), ("cube.mat", 4), ("unnamed.npz", 60), ("plain.npy", 60):
+        assert cli("distances", name, "-o", "table.npy").exit_code == 0
+        assert_allclose(np.load("table.npy"), spd.pairwise_distances(X[:count]))
+
+
+def test_epochs_are_turned_into_covariances(cli, trials, rng):
+    X, y = trials
+    np.savez("epochs.npz", epochs=spd.sqrtm(X) @ rng.standard_normal((60, 4, 300)), labels=y)
+    result = cli("classify", "epochs.npz", "--estimator=oas", "--metric=airm", "--json")
+    assert correct(result) == [60, 60, 60]
+
+
+def test_distances_are_written_in_each_format_across_blocks(cli, trials, monkeypatch):
+    monkeypatch.setattr("covgeo.cli._distances._BLOCK", 25)
+    expected = spd.pairwise_distances(trials[0], metric="log_euclidean")
+    readers = {
+        "csv": lambda p: np.loadtxt(p, delimiter=","),
+        "mat": lambda p: loadmat(p)["distances"],
+    }
+    for suffix, read in readers.items():
+        result = cli("distances", "data.npz", "-o", f"t.{suffix}", "--metric=logeuclid", "--json")
+        assert json.loads(result.stdout)["matrices"] == 60
+        assert_allclose(read(f"t.{suffix}"), expected, rtol=1e-11)
+
+
+def test_cluster_finds_the_labels_and_writes_and_draws_them(cli, trials):
+    result = cli("cluster", "data.npz", "-o", "found.csv", "--plot", "found.png", "--json")
+    assert json.loads(result.stdout)["adjusted_rand_index"] == 1
+    assert (pd.read_csv("found.csv").groupby("cluster")["label"].nunique() == 1).all()
+    assert imread("found.png").std() > 0.1
+    assert cli("classify", "data.npz", "--metric=airm", "--plot", "c.png").exit_code == 0
+    assert imread("c.png").std() > 0.1
+
+
+def test_lost_rank_is_named_with_the_flag_that_mends_it(cli, trials):
+    X, y = trials
+    X[41] = 1
+    np.savez("lost.npz", covs=X, labels=y)
+    assert "covs[41] is not positive definite" in cli("classify", "lost.npz").stderr
+    assert "--regularize 1e-4" in cli("cluster", "lost.npz").stderr
+    assert cli("classify", "lost.npz", "--metric=airm", "--regularize", "1e-4").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("classify missing.npz", "missing.npz"),
+        ("classify cut.npz", "Cannot read cut.npz"),
+        ("classify cut.mat", "Cannot read cut.mat"),
+        ("classify empty.npz", "Cannot read empty.npz"),
+        ("classify objects.npz", "Python objects"),
+        ("classify data.txt", "not an .npz"),
+        ("classify rows.npz", "It holds X (3, 2)"),
+        ("classify bare.npz", "no array 'labels'"),
+        ("classify short.npz", "59 labels"),
+        ("classify single.npz", "class 0.0 alone"),
+        ("classify single.npz --leave-one-group-out", "needs an array 'groups'"),
+        ("classify data.npz --folds 11", "Lower --folds"),
+        ("classify data.npz --neighbors 25", "Lower --neighbors"),
+        ("classify data.npz --metric cosine", "Unknown metric"),
+        ("classify data.npz --plot a.doc", "must end in .png"),
+        ("cluster bare.npz", "with -k"),
+        ("cluster data.npz -k 61", "Use fewer"),
+        ("distances data.npz -o data.npz", "overwritten"),
+        ("distances data.npz -o table.xyz", "must end in .npy"),
+        ("distances data.npz -o nowhere/table.npy", "folder does not exist"),
+    ],
+)
+def test_bad_input_gets_a_short_message(arguments, words, cli, trials, tmp_path):
+    X, y = trials
+    savemat("whole.mat", {"covs": X})
+    (tmp_path / "cut.npz").write_bytes((tmp_path / "data.npz").read_bytes()[:900])
+    (tmp_path / "cut.mat").write_bytes((tmp_path / "whole.mat").read_bytes()[:100])
+    (tmp_path / "empty.npz").touch()
+    np.savez("objects.npz", covs=X, labels=y.astype(object))
+    np.savez("rows.npz", X=np.ones((3, 2)))
+    np.savez("bare.npz", covs=X)
+    np.savez("short.npz", covs=X, labels=y[1:])
+    np.savez("single.npz", covs=X, labels=np.zeros(60))
+    result = cli(*arguments.split())
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert words in result.stderr

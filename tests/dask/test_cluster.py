@@ -1,0 +1,140 @@
+"""Results on a real cluster of worker processes equal those of one machine."""
+
+import os
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from samples import wishart
+
+from covgeo import NotPositiveDefiniteError, spd
+from covgeo.covariance import Moments
+from covgeo.mahalanobis import Mahalanobis
+
+dask = pytest.importorskip("dask")
+da = pytest.importorskip("dask.array")
+dd = pytest.importorskip("dask.dataframe")
+distributed = pytest.importorskip("distributed")
+lazy = pytest.importorskip("covgeo.dask")
+
+AWKWARD = ((7, 0, 1, 20, 12), (1, 2), (2, 1))
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    settings = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with distributed.LocalCluster(n_workers=2, **settings) as running:
+        yield running
+
+
+@pytest.fixture
+def client(cluster):
+    with distributed.Client(cluster) as connection:
+        connection.wait_for_workers(2, timeout=120)
+        yield connection
+
+
+@pytest.fixture(params=["threads", "cluster"])
+def scheduler(request):
+    return request.getfixturevalue("client") if request.param == "cluster" else None
+
+
+def test_matrices_in_awkward_chunks_give_the_results_of_one_machine(metric, scheduler, rng):
+    X, Q = wishart(rng, 40, 3), wishart(rng, 9, 3)
+    x, q = da.from_array(X, AWKWARD), da.from_array(Q, 4)
+    among, across, mean, (distances, indices) = dask.compute(
+        lazy.pairwise_distances(x, metric=metric),
+        lazy.pairwise_distances(x, Q, metric, squared=True),
+        lazy.mean(x, metric),
+        lazy.nearest_neighbors(x, q, 25, metric),
+    )
+    assert_array_equal(among, among.T)
+    assert_allclose(among, spd.pairwise_distances(X, metric=metric), rtol=1e-10)
+    assert_allclose(across, spd.pairwise_distances(X, Q, metric, squared=True), rtol=1e-10)
+    assert_allclose(mean, spd.mean(X, metric), atol=1e-10)
+    expected = spd.NeighborIndex(X, metric).query(Q, 25)
+    assert_allclose(distances, expected[0], rtol=1e-10)
+    assert_array_equal(indices, expected[1])
+
+
+@pytest.mark.parametrize("form", ["rows", "maps", "frame", "filtered"])
+def test_moments_and_distances_equal_those_of_one_machine(form, scheduler, rng):
+    X = 1e9 + rng.standard_normal((40, 3, 3) if form == "maps" else (40, 3))
+    x = da.from_array(X, AWKWARD[: X.ndim])
+    if form == "frame":
+        x = dd.from_pandas(pd.DataFrame(X), npartitions=11)
+    elif form == "filtered":
+        x, X = x[x[:, 0] > 1e9], X[X[:, 0] > 1e9]
+    found, expected = lazy.moments(x, feature_axis=1).compute(), Moments(1).update(X)
+    assert found.count == len(X)
+    assert_allclose(found.covariance(), expected.covariance(), atol=1e-12)
+    model = Mahalanobis.from_moments(expected)
+    assert_allclose(lazy.mahalanobis(model, x).compute(), model.distance(X))
+
+
+def test_errors_give_the_place_in_the_whole_input(scheduler, rng):
+    X, rows = wishart(rng, 40, 3), rng.standard_normal((40, 3))
+    model = Moments().update(rows)
+    X[33] = rows[33, 1] = np.nan
+    x, r = da.from_array(X, AWKWARD), da.from_array(rows, (3, 2))
+    for job in lazy.mean(x), lazy.pairwise_distances(x), lazy.nearest_neighbors(X[:9], x, 1)[0]:
+        with pytest.raises(NotPositiveDefiniteError, match=r"[XQ]\[33\]") as error:
+            job.compute()
+        assert error.value.indices == [33]
+    for job in lazy.moments(r), lazy.mahalanobis(model, r):
+        with pytest.raises(ValueError, match="Row 33 "):
+            job.compute()
+
+
+def test_jobs_are_lazy_and_factor_each_block_and_measure_each_tile_once(rng, monkeypatch, tmp_path):
+    from covgeo._kernels.pool import thread_count
+    from covgeo.dask import _blocks
+
+    calls = []
+    for name in "factor", "tile":
+
+        def spy(*arguments, name=name, function=getattr(_blocks, name)):  # noqa: B008
+            calls.append((name, thread_count()))
+            return function(*arguments)
+
+        monkeypatch.setattr(_blocks, name, spy)
+    X = wishart(rng, 40, 3)
+    table = lazy.pairwise_distances(da.from_array(X, ((10, 5, 10, 7, 8), 3, 3)))
+    assert not calls
+    table.to_zarr(tmp_path / "table.zarr")
+    assert sorted(calls) == [("factor", 1)] * 4 + [("tile", 1)] * 10
+    assert_allclose(da.from_zarr(tmp_path / "table.zarr"), spd.pairwise_distances(X), rtol=1e-10)
+
+
+def test_a_mean_that_needs_more_passes_says_so(rng):
+    with pytest.raises(ValueError, match="Raise max_iter"):
+        lazy.mean(wishart(rng, 9, 3), max_iter=2).compute()
+
+
+def test_results_are_unchanged_when_a_worker_dies_part_way(client, rng, tmp_path):
+    def fatal_once(block, block_id=None):
+        time.sleep(0.05)
+        if block_id[0] == 5 and not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os._exit(1)
+        return block
+
+    X = wishart(rng, 160, 3)
+    x = da.from_array(X, (20, 3, 3)).map_blocks(fatal_once, meta=X[:0])
+    jobs = lazy.pairwise_distances(x), lazy.mean(x), lazy.nearest_neighbors(x, X[:20], 3)[1]
+    interrupted = dask.compute(*jobs, lazy.moments(x))
+    assert (tmp_path / "died").exists()
+    for found, expected in zip(interrupted[:3], dask.compute(*jobs), strict=True):
+        assert_array_equal(found, expected)
+    assert_allclose(interrupted[0], spd.pairwise_distances(X), rtol=1e-10)
+    assert_allclose(interrupted[3].covariance(), Moments().update(X).covariance())
+
+
+def test_the_distances_command_runs_on_a_scheduler(cluster, cli, rng, tmp_path):
+    X = wishart(rng, 30, 3)
+    np.savez(tmp_path / "data.npz", covs=X)
+    arguments = "-o", tmp_path / "table.npy", "--scheduler", cluster.scheduler_address
+    assert cli("distances", tmp_path / "data.npz", *arguments).exit_code == 0
+    assert_allclose(np.load(tmp_path / "table.npy"), spd.pairwise_distances(X), rtol=1e-10)

@@ -1,0 +1,100 @@
+"""Kernels check no bounds, so each is compared with LAPACK at every order and batch remainder."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from samples import symmetric, wishart, with_spectrum
+
+from covgeo import spd
+from covgeo._linalg import decompose, dispatch
+from covgeo._linalg.factor import factor
+
+SIZES = [(n, 8 + n % 8) for n in range(1, 71)] + [(5, count) for count in range(1, 18)]
+
+
+@pytest.fixture(autouse=True)
+def _guarded_kernels(monkeypatch):
+    """Take the kernels, with marks around each workspace that an overrun would disturb."""
+    from covgeo._kernels import lanes
+
+    monkeypatch.setattr(dispatch, "_WORTH_LOADING", 0)
+    for limit in "EIGEN", "COMPOSE", "JACOBI":
+        monkeypatch.setattr(decompose, f"_LARGEST_{limit}_KERNEL", 1000)
+    buffers = []
+
+    def workspace(count):
+        buffers.append(np.full(count * lanes.WIDTH + 512, np.nan))
+        return buffers[-1][256:-256]
+
+    monkeypatch.setattr(lanes, "workspace", workspace)
+    yield
+    assert buffers
+    assert all(np.isnan(buffer[:256]).all() and np.isnan(buffer[-256:]).all() for buffer in buffers)
+
+
+def lapack_distances(P, Q):
+    roots = np.linalg.solve(np.linalg.cholesky(P), np.linalg.cholesky(Q))
+    return 2 * np.linalg.norm(np.log(np.linalg.svdvals(roots)), axis=-1)
+
+
+def test_cholesky_equals_lapack(rng):
+    for n, count in SIZES:
+        X = wishart(rng, count, n)
+        points = factor(X)
+        assert_allclose(points.cholesky, np.linalg.cholesky(X), atol=1e-13)
+        assert_allclose(points.inverse, np.linalg.inv(points.cholesky), atol=1e-12)
+        assert_allclose(points.condition, (np.linalg.inv(X) * X).trace(0, 1, 2))
+
+
+def test_eigen_equals_lapack_and_compose_undoes_it(rng):
+    for n, count in SIZES:
+        S = symmetric(rng, count, n)
+        for gram, matrices in (False, S), (True, S @ S):
+            values, bases, _ = decompose.eigen(S, gram=gram)
+            assert_allclose(np.sort(values), np.linalg.eigvalsh(matrices), atol=1e-13 * n)
+            assert_allclose(bases @ bases.mT - np.eye(n), 0, atol=1e-13)
+            assert_allclose(decompose.compose(bases, values), matrices, atol=1e-13 * n)
+
+
+def test_eigen_copes_with_split_repeated_and_extreme_spectra(rng):
+    n, band = 21, np.eye(21, k=1) + np.eye(21, k=-1)
+    blocks = np.kron(np.eye(7), symmetric(rng, 3))
+    wilkinson = np.diag(abs(np.arange(n) - 10.0)) + band
+    clustered = with_spectrum(rng, np.repeat([1, 1 + 1e-15, -1], 7))
+    hard = [0 * band, np.eye(n), band, blocks, wilkinson, clustered, np.ones((n, n))]
+    hard += [np.eye(n) + 1e-170 * band, np.diag(np.geomspace(1, 1e-200, n)) + 1e-100 * band]
+    for scale in 1e-290, 1.0, 1e290:
+        values, bases, _ = decompose.eigen(scale * np.array(hard))
+        assert_allclose(np.sort(values) / scale, np.linalg.eigvalsh(hard), atol=1e-13)
+        assert_allclose(decompose.compose(bases, values / scale), hard, atol=1e-13)
+
+
+def test_jacobi_equals_lapack(rng):
+    for n, count in SIZES:
+        A = rng.standard_normal((count, n, n))
+        left, values, right = decompose.singular(A, both=True)
+        assert_allclose(-np.sort(-values), np.linalg.svdvals(A), atol=1e-13 * n)
+        assert_allclose(left.mT * values[:, None] @ right, A, atol=1e-13 * n)
+        assert_allclose(right @ right.mT - np.eye(n), 0, atol=1e-13)
+
+
+def test_airm_tables_and_pairs_equal_lapack(rng):
+    for n, count in [*SIZES, (129, 8), (256, 8)]:
+        P, Q = wishart(rng, min(count, 2), n), wishart(rng, count, n)
+        table = spd.pairwise_distances(P, Q)
+        assert_allclose(table, lapack_distances(P[:, None], Q), rtol=1e-11)
+        assert_array_equal(spd.distance(P[:, None], Q), table)
+
+
+def test_close_airm_pairs_equal_lapack(rng):
+    for n, count in SIZES:
+        P = wishart(rng, count, n)
+        Q = P + 0.03 / n * (wishart(rng, count, n) - P)
+        assert_allclose(spd.distance(P, Q), lapack_distances(P, Q), rtol=1e-10)
+
+
+def test_a_result_does_not_depend_on_the_other_lanes(rng):
+    X = with_spectrum(rng, np.exp(rng.standard_normal((24, 6)) * np.linspace(0, 5, 24)[:, None]))
+    order = rng.permutation(24)
+    assert_array_equal(spd.logm(X[order]), spd.logm(X)[order])
+    assert_array_equal(spd.distance(X[3], X[order]), spd.distance(X[3], X)[order])
