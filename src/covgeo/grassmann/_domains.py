@@ -49,7 +49,7 @@ def disagreement_curve(
     curve = np.zeros(pooled.shape[1])
     for basis in source_basis, target_basis:
         # In coordinates of their joint span, the loop no longer depends on D.
-        joint = np.linalg.qr(np.hstack([basis, pooled]), mode="r")
+        joint = np.linalg.qr(np.hstack([basis, pooled])).R
         for d in range(1, len(curve) + 1):
             curve[d - 1] += np.sin(angles_between(joint[:, :d], joint[:, width:][:, :d])[-1]) / 2
     return curve
