@@ -85,7 +85,7 @@ class GeodesicFlowKernel(_Flow):
     for the directions that covary with the source's classes.
 
     Fitted: `components_` `(2d, D)`, `n_components_`, and `angles_` `(d,)`, the ascending principal
-    angles in radians. If those are all small, the two domains hardly differ.
+    angles in radians. If those are all small, the domains hardly differ but in mean or scale.
 
     >>> source, target = np.random.default_rng(0).normal(size=(2, 50, 8))
     >>> GeodesicFlowKernel(3).fit(source, X_target=target).transform(target).shape

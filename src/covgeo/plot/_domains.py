@@ -50,7 +50,7 @@ def domains(Xs: ArrayLike, Xt: ArrayLike, *, ax: Axes | None = None) -> Axes:
         x, y = ((rows - both.mean(axis=0)) @ plane).T
         ax.scatter(x, y, s=14, marker=marker, alpha=0.6, linewidths=0, label=name)
     ax.set(xlabel="First principal axis", ylabel="Second principal axis")
-    ax.legend(loc="upper right")
+    ax.legend(loc="best")
     return ax
 
 
