@@ -57,3 +57,22 @@ def compare(job, ours, peer, target=None, difference=relative_error, tolerance=1
 def duration(seconds):
     unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
     return f"{seconds * scale:.3g} {unit}"
+
+
+def simulated(count, n, seed=0):
+    """Covariances of 4n samples of n sources, seen through one random mixing matrix."""
+    rng = np.random.default_rng(seed)
+    mixing, out = rng.standard_normal((n, n)), np.empty((count, n, n))
+    for part in np.array_split(out, 1 + count // 500):
+        signals = mixing @ rng.standard_normal((len(part), n, 4 * n))
+        part[:] = signals @ signals.mT / (4 * n)
+    return out
+
+
+def recordings():
+    """The real EEG sets, by short name."""
+    if DATA is None:
+        print("COVGEO_DATA is not set, so the rows on real EEG are left out.")
+        return {}
+    files = {"SSVEP": "eeg_ssvep_exo", "Cho": "eeg_mi_cho2017"}
+    return {name: dict(np.load(DATA / f"spd/{file}.npz")) for name, file in files.items()}

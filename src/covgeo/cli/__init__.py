@@ -1,7 +1,8 @@
 """The command line. Each `_name.py` here with a `command` is `covgeo name`."""
 
+import io
+import sys
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
@@ -19,8 +20,6 @@ def _application() -> typer.Typer:
         rich_markup_mode=None,
     )
     for name in _COMMANDS:
-        if not find_spec(f"covgeo.cli._{name}"):
-            continue
         command = import_module(f"covgeo.cli._{name}").command
         if isinstance(command, typer.Typer):
             application.add_typer(command, name=name)
@@ -31,4 +30,6 @@ def _application() -> typer.Typer:
 
 def main() -> None:
     """Run `covgeo` on the arguments of this process."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack the letters of a name
+        sys.stdout.reconfigure(errors="backslashreplace")
     _application()(prog_name="covgeo")

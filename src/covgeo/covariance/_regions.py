@@ -1,6 +1,7 @@
 """Region covariance descriptors of images (Tuzel, Porikli and Meer 2006)."""
 
 import operator
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -78,7 +79,7 @@ def _as_colour_stack(images: np.ndarray) -> np.ndarray:
 
 
 def _regions(
-    height: int, width: int, boxes: ArrayLike | None, size: object, step: object
+    height: int, width: int, boxes: ArrayLike | None, size: Any, step: Any
 ) -> np.ndarray | None:
     if (size is None and step is not None) or (size is not None and boxes is not None):
         raise ValueError("Give either boxes, or a size with an optional step.")

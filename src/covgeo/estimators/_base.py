@@ -28,5 +28,6 @@ class Estimator(BaseEstimator):
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
         estimator = cls(**state["parameters"])
-        vars(estimator).update(state["fitted"])
+        for name, value in state["fitted"].items():
+            setattr(estimator, name, value)
         return estimator

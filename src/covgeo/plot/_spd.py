@@ -94,11 +94,13 @@ def embedding(
     if labels.shape != (len(points),):
         raise ValueError(f"labels has shape {labels.shape}, but X has {len(points)} matrices.")
     landmarks = np.linspace(0, len(points) - 1, min(len(points), _LANDMARKS)).astype(int)
-    plane = _classical_scaling(resolve(metric)._table(points, points[landmarks]), landmarks)
+    x, y = _classical_scaling(resolve(metric)._table(points, points[landmarks]), landmarks).T
     ax, names = axes_or_new(ax), np.unique(labels)
     colours = colormaps["tab10" if len(names) <= 10 else "tab20"]
     handles = [
-        ax.scatter(*plane[labels == name].T, s=10, color=colours(k % colours.N), alpha=0.7, lw=0)
+        ax.scatter(
+            x[labels == name], y[labels == name], 10, color=colours(k % colours.N), alpha=0.7, lw=0
+        )
         for k, name in enumerate(names)
     ]
     if 1 < len(names) <= 20:

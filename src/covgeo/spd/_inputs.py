@@ -4,14 +4,15 @@ import math
 
 import numpy as np
 
-from covgeo._linalg.arrays import Array, ArrayLike, as_weights, check_fits, like, namespace
+from covgeo._linalg.arrays import Array, ArrayLike, as_real, as_weights, check_fits, like, namespace
 from covgeo._linalg.checks import as_matrices
 from covgeo._linalg.factor import Points, factor
 
 
 def as_set(values: ArrayLike, name: str, order: int | None = None, first: int = 0) -> Points:
     """A stack `(N, n, n)` with N ≥ 1. Errors count its matrices from `first`."""
-    if hasattr(values, "__len__") and getattr(values, "ndim", 1) and not len(values):
+    values = as_real(values, name)
+    if values.ndim and not len(values):
         raise ValueError(f"{name} is empty. Give at least one matrix.")
     matrices, source = as_matrices(values, name)
     n = matrices.shape[-1]

@@ -1,0 +1,69 @@
+"""Every size and batch beside pyRiemann, and the time to start."""
+
+from harness import duration, fastest, relative_error, simulated
+
+# isort: split
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+
+from pyriemann.geometry.base import logm
+from pyriemann.geometry.distance import distance_riemann, pairwise_distance
+from pyriemann.geometry.mean import mean_riemann
+
+from covgeo import spd
+
+ORDERS = 2, 3, 8, 22, 64, 128, 256
+JOBS = {
+    "distance": (spd.distance, distance_riemann, 2),
+    "pairwise": (spd.pairwise_distances, pairwise_distance, 2),
+    "logm": (spd.logm, logm, 1),
+    "mean": (spd.mean, mean_riemann, 1),
+}
+
+
+def sweep(title, counts):
+    print(f"\n## Times pyRiemann, {title}\n")
+    print("| Job | Batch |", " | ".join(f"n = {n}" for n in ORDERS), "|")
+    print("|---|" + "--:|" * (1 + len(ORDERS)))
+    for name, (ours, peer, arguments) in JOBS.items():
+        for count in counts:
+            ratios = []
+            for n in ORDERS:
+                sets = simulated(arguments * count, n).reshape(arguments, count, n, n)
+                (mine, found), (theirs, expected) = (
+                    fastest(partial(function, *sets), budget=0.3) for function in (ours, peer)
+                )
+                if relative_error(found, expected) > 1e-6:
+                    raise SystemExit(f"{name}, n = {n}: the answers differ")
+                ratios.append(f"{theirs / mine:.1f}")
+            print(f"| {name} | {count} |", " | ".join(ratios), "|", flush=True)
+
+
+def python(*arguments, **environment):
+    start = time.perf_counter()
+    command = [sys.executable, *arguments]
+    subprocess.run(command, check=True, capture_output=True, env=os.environ | environment)
+    return time.perf_counter() - start
+
+
+def starting():
+    print("\n## Starting\n")
+    for name, arguments in (
+        ("import covgeo", ["-c", "import covgeo"]),
+        ("covgeo --help", ["-m", "covgeo", "--help"]),
+    ):
+        print(f"{name}: {duration(min(python(*arguments) for _ in range(5)))}")
+    with tempfile.TemporaryDirectory() as cache:
+        first, later = (python("-m", "covgeo", "classify", NUMBA_CACHE_DIR=cache) for _ in "12")
+    print(f"The demo: {duration(first)} at first and {duration(later)} from the cache")
+
+
+if __name__ == "__main__":
+    sweep("before any kernel is loaded", [1])
+    spd.logm(simulated(100, 2))
+    sweep("with the kernels loaded", [1, 4, 16])
+    starting()
