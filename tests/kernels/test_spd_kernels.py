@@ -69,6 +69,24 @@ def test_eigen_copes_with_split_repeated_and_extreme_spectra(rng):
         assert_allclose(decompose.compose(bases, values / scale), hard, atol=1e-13)
 
 
+def test_the_logarithm_equals_lapack_and_bounds_the_flatness(rng):
+    for n, count in SIZES:
+        roots = rng.standard_normal((count, n, n)) + 3 * np.sqrt(n) * np.eye(n)
+        values, vectors = np.linalg.eigh(roots.mT @ roots)
+        for gram, matrices in (False, roots.mT @ roots), (True, roots):
+            logs, flatness = decompose.logarithm(matrices, gram=gram)
+            assert_allclose(logs, vectors * np.log(values)[:, None] @ vectors.mT, atol=1e-12)
+            ratios = values[:, 0] / values[:, -1] / flatness
+            assert ((ratios > 1 - 1e-12) & (ratios < 9)).all()
+
+
+def test_the_logarithm_is_exact_to_rounding_over_every_spread():
+    values = np.geomspace(1, np.geomspace(1, 1e9, 200), 7).T
+    logs, _ = decompose.logarithm(values[:, :, None] * np.eye(7))
+    assert_allclose(logs, np.log(values)[:, :, None] * np.eye(7), atol=2e-14, rtol=0)
+    assert not logs[0].any()
+
+
 def test_jacobi_equals_lapack(rng):
     for n, count in SIZES:
         A = rng.standard_normal((count, n, n))

@@ -90,15 +90,36 @@ def _square(g: Pointer, n: int) -> None:
 
 
 @step
+def _small_traces(w: Pointer, factor: Pointer, n: int, scale: Lanes) -> tuple[Lanes, Lanes]:
+    """The traces of scale G Gᵀ and of its inverse, for G = W L = [[a], [b, c], [d, e, f]]."""
+    if n == 1:
+        return splat(1.0), splat(1.0)
+    a, b, c = w[0] * factor[0], w[1] * factor[0] + w[2] * factor[1], w[2] * factor[2]
+    trace = adjugate = a * a + b * b + c * c
+    determinant = a * c
+    if n == 3:
+        d = w[3] * factor[0] + w[4] * factor[1] + w[5] * factor[3]
+        e, f = w[4] * factor[2] + w[5] * factor[4], w[5] * factor[5]
+        corner = b * e - c * d
+        adjugate = trace * (f * f) + (a * a) * (c * c + e * e) + corner * corner
+        trace, determinant = trace + d * d + e * e + f * f, determinant * f
+    return trace * scale, adjugate / (determinant * determinant * scale)
+
+
+@step
 def _distance(w: Pointer, factor: Pointer, n: int, scale: Lanes, bands: Pointer) -> Lanes:
     """`scale` is the size of P over that of Q. It brings the determinant to 1."""
-    _multiply(w, factor, n)
-    _square(w, n)
-    tridiagonalize(w, n, bands)
-    for k in range(n):
-        off = bands[n + k] * scale
-        bands[k], bands[n + k] = bands[k] * scale, off * off
-    determinant, trace, inverse_trace = invariants(bands, n)
+    if n <= 3:
+        trace, inverse_trace = _small_traces(w, factor, n, scale)
+        determinant, bands[0], bands[1] = splat(1.0), trace - n, inverse_trace - n
+    else:
+        _multiply(w, factor, n)
+        _square(w, n)
+        tridiagonalize(w, n, bands)
+        for k in range(n):
+            off = bands[n + k] * scale
+            bands[k], bands[n + k] = bands[k] * scale, off * off
+        determinant, trace, inverse_trace = invariants(bands, n)
     condition = trace * inverse_trace
     sound = (abs(determinant - 1.0) < 1e-8) & (condition > 0.0) & (condition < _WIDEST)
     sound = sound & (scale < _SIZE_RATIO) & (scale > 1.0 / _SIZE_RATIO)

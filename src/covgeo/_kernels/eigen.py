@@ -9,7 +9,6 @@ from covgeo._kernels.lanes import (
     Lanes,
     Pointer,
     any_lane,
-    binade,
     copysign,
     scalars,
     splat,
@@ -17,11 +16,18 @@ from covgeo._kernels.lanes import (
     vectors,
     where,
 )
-from covgeo._kernels.layout import gather, larger, pack_symmetric, row, scatter, smaller
-from covgeo._kernels.tridiagonal import tridiagonalize
+from covgeo._kernels.layout import (
+    gather,
+    larger,
+    pack_gram,
+    row,
+    scatter,
+    smaller,
+    unpack_symmetric,
+)
+from covgeo._kernels.tridiagonal import reduce_square
 
 _ROUNDING = sys.float_info.epsilon / 2
-_SMALLEST = sys.float_info.min
 _NEGLIGIBLE = 1e-40  # against a matrix of norm 1. Flushing it keeps slow subnormal numbers away.
 _MOST_SWEEPS = 60  # for one eigenvalue, which usually takes two
 
@@ -91,28 +97,6 @@ def _diagonalize(d: Pointer, e: Pointer, z: Pointer, n: int) -> None:
                 _sweep(d, e, z, n, first, active)
 
 
-@step
-def _weighted_gram(z: Pointer, n: int, weights: Pointer, scaled: Pointer, packed: Pointer) -> None:
-    """Packed Zᵀ diag(weights) Z. `scaled` has room for 2n vectors."""
-    for i in range(n - 1, -1, -2):
-        above = max(i - 1, 0)  # an odd n does row 0 twice
-        for k in range(n):
-            scaled[2 * k] = weights[k] * z[k * n + above]
-            scaled[2 * k + 1] = weights[k] * z[k * n + i]
-        top, low = packed + row(above), packed + row(i)
-        for j in range(i, -1, -2):
-            left = max(j - 1, 0)
-            a = b = c = d = splat(0.0)
-            for k in range(n):
-                x, y = z[k * n + left], z[k * n + j]
-                a += scaled[2 * k] * x
-                b += scaled[2 * k] * y
-                c += scaled[2 * k + 1] * x
-                d += scaled[2 * k + 1] * y
-            top[j] = b  # on the diagonal this is low[0], which is written properly later
-            top[left], low[left], low[j] = a, c, d
-
-
 @Kernel
 def eigen(
     matrices: Input,
@@ -135,21 +119,7 @@ def eigen(
     bands = a + row(n)
     for first in range(0, count, WIDTH):
         gather(scalars(matrices), n * n, first, count, z)
-        if gram:
-            for k in range(n):
-                bands[k] = 1.0
-            _weighted_gram(z, n, bands, bands + n, a)
-            skew = splat(0.0)
-        else:
-            skew = pack_symmetric(z, n, a)
-        scale = splat(_SMALLEST)
-        for k in range(row(n)):
-            scale = larger(abs(a[k]), scale)
-        scale = binade(scale)
-        reciprocal = 1.0 / scale
-        for k in range(row(n)):
-            a[k] *= reciprocal
-        tridiagonalize(a, n, bands)
+        scale, skew = reduce_square(z, n, gram, a, bands)
         _reflectors_product(a, n, z)
         _diagonalize(bands, bands + n, z, n)
         least = most = bands[0] * scale
@@ -158,7 +128,7 @@ def eigen(
             least, most = smaller(value, least) + 0.0 * value, larger(value, most)  # keeps a NaN
         scatter(bands, n, first, count, scalars(values))
         scatter(z, n * n, first, count, scalars(bases))
-        bands[0] = where(least > 1e-280, (least - skew / asymmetry) / most, 0.0)
+        bands[0] = where(least > 1e-280, (least - scale * skew / asymmetry) / most, 0.0)
         scatter(bands, 1, first, count, scalars(flatness))
 
 
@@ -172,8 +142,6 @@ def compose(bases: Input, weights: Input, out: Output, work: Output) -> None:
     for first in range(0, count, WIDTH):
         gather(scalars(bases), n * n, first, count, z)
         gather(scalars(weights), n, first, count, diagonal)
-        _weighted_gram(z, n, diagonal, diagonal + n, packed)
-        for i in range(n):
-            for j in range(i + 1):
-                z[i * n + j] = z[j * n + i] = packed[row(i) + j]
+        pack_gram(z, n, diagonal, diagonal + n, packed)
+        unpack_symmetric(packed, n, z)
         scatter(z, n * n, first, count, scalars(out))

@@ -12,7 +12,7 @@ Lanes never mix, so a matrix's result does not depend on its neighbours.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -59,6 +59,7 @@ _lanes = _Value("Lanes", _VECTOR)
 _mask = _Value("Mask", ir.VectorType(ir.IntType(1), WIDTH))
 _vectors = _Value("Vectors", _VECTOR.as_pointer())
 _scalars = _Value("Scalars", ir.DoubleType().as_pointer())
+_FLAT = (types.float64, "C")
 _ELEMENT = {_vectors: _lanes, _scalars: types.float64}
 
 
@@ -109,9 +110,6 @@ def _define(function: Any, result: Any, parameters: tuple[Any, ...], emit: Any) 
             lower_builtin(function, *pattern)(lower)
 
 
-_FLAT = (types.float64, "C")
-
-
 def _builtin(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], Any]:
     """Make a function of kernels from the function that emits its instructions."""
 
@@ -147,6 +145,46 @@ def scalars(builder: Any, data: Any) -> Any:
 def unpacked(builder: Any, pointer: Any) -> Any:
     """The same memory as numbers: lane l of vector k is element k * WIDTH + l."""
     return builder.bitcast(pointer, _scalars.llvm)
+
+
+@_builtin(_vectors, _scalars)
+def as_vectors(builder: Any, pointer: Any) -> Any:
+    """The numbers at a pointer as vectors, however they are aligned."""
+    return builder.bitcast(pointer, _vectors.llvm)
+
+
+@_builtin(types.none, _scalars, types.intp, types.intp, _scalars, types.intp, types.intp)
+def transpose(builder: Any, *arguments: Any) -> None:
+    """Move 8 × 8 numbers: transpose(source, stride, last, target, stride, last).
+
+    On either side, rows are `stride` numbers apart, and those after row `last` are that row again.
+    """
+
+    def rows(pointer: Any, stride: Any, last: Any) -> Iterator[Any]:
+        for k in map(last.type, range(WIDTH)):
+            index = builder.select(builder.icmp_signed("<", k, last), k, last)
+            yield builder.bitcast(builder.gep(pointer, [builder.mul(index, stride)]), _vectors.llvm)
+
+    values = [builder.load(row, align=8) for row in rows(*arguments[:3])]
+    for bit in 1, 2, 4:  # swap the off-diagonal blocks of each size in turn
+        low = [k ^ bit ^ WIDTH if k & bit else k for k in range(WIDTH)]
+        picks = [ir.VectorType(_INDEX, WIDTH)(pick) for pick in (low, [k | bit for k in low])]
+        values = [
+            builder.shuffle_vector(values[k & ~bit], values[k | bit], picks[bool(k & bit)])
+            for k in range(WIDTH)
+        ]
+    for value, row in zip(values, rows(*arguments[3:]), strict=True):
+        builder.store(value, row, align=8)
+
+
+@_builtin(types.none, types.intp)
+def prefetch(builder: Any, address: Any) -> None:
+    """Start to load the cache line at an address, which need not be valid."""
+    hints = map(_INDEX, (0, 2, 1))  # to read, into the second cache, as data
+    arguments = [builder.inttoptr(address, cgutils.voidptr_t), *hints]
+    kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, arguments)
 
 
 @_builtin(_lanes, _lanes)

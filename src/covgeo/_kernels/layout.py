@@ -7,7 +7,7 @@ A batch that does not fill its last block repeats its last item, so no kernel ha
 """
 
 from covgeo._kernels.jit import step
-from covgeo._kernels.lanes import WIDTH, Lanes, Pointer, splat, unpacked, where
+from covgeo._kernels.lanes import WIDTH, Lanes, Pointer, splat, transpose, unpacked, where
 
 
 @step
@@ -28,21 +28,27 @@ def smaller(a: Lanes, b: Lanes) -> Lanes:
 @step
 def gather(items: Pointer, size: int, first: int, count: int, block: Pointer) -> None:
     """Element k of items `first`, `first + 1`, ... becomes vector k."""
-    last, target = count - 1 - first, unpacked(block)
-    source = items + first * size
-    for k in range(size):
-        for lane in range(WIDTH):
-            target[k * WIDTH + lane] = source[min(lane, last) * size + k]
+    last, source, target = count - 1 - first, items + first * size, unpacked(block)
+    if size < WIDTH:
+        for k in range(size * WIDTH):
+            target[k] = source[min(k % WIDTH, last) * size + k // WIDTH]
+        return
+    for start in range(0, size, WIDTH):
+        k = min(start, size - WIDTH)  # the last move steps back to fit
+        transpose(source + k, size, last, target + k * WIDTH, WIDTH, WIDTH)
 
 
 @step
 def scatter(block: Pointer, size: int, first: int, count: int, items: Pointer) -> None:
     """The inverse of `gather`."""
-    last, source = count - 1 - first, unpacked(block)
-    target = items + first * size
-    for k in range(size):
-        for lane in range(WIDTH):
-            target[min(lane, last) * size + k] = source[k * WIDTH + lane]
+    last, source, target = count - 1 - first, unpacked(block), items + first * size
+    if size < WIDTH:
+        for k in range(size * WIDTH):
+            target[min(k % WIDTH, last) * size + k // WIDTH] = source[k]
+        return
+    for start in range(0, size, WIDTH):
+        k = min(start, size - WIDTH)
+        transpose(source + k * WIDTH, WIDTH, WIDTH, target + k, size, last)
 
 
 @step
@@ -75,3 +81,32 @@ def unpack_lower(packed: Pointer, n: int, square: Pointer) -> None:
         for j in range(i + 1):
             square[j * n + i] = 0.0
             square[i * n + j] = packed[row(i) + j]
+
+
+@step
+def unpack_symmetric(packed: Pointer, n: int, square: Pointer) -> None:
+    for i in range(n):
+        for j in range(i + 1):
+            square[i * n + j] = square[j * n + i] = packed[row(i) + j]
+
+
+@step
+def pack_gram(z: Pointer, n: int, weights: Pointer, scaled: Pointer, packed: Pointer) -> None:
+    """Packed Zᵀ diag(weights) Z. `scaled` has room for 2n vectors."""
+    for i in range(n - 1, -1, -2):
+        above = max(i - 1, 0)  # an odd n does row 0 twice
+        for k in range(n):
+            scaled[2 * k] = weights[k] * z[k * n + above]
+            scaled[2 * k + 1] = weights[k] * z[k * n + i]
+        top, low = packed + row(above), packed + row(i)
+        for j in range(i, -1, -2):
+            left = max(j - 1, 0)
+            a = b = c = d = splat(0.0)
+            for k in range(n):
+                x, y = z[k * n + left], z[k * n + j]
+                a += scaled[2 * k] * x
+                b += scaled[2 * k] * y
+                c += scaled[2 * k + 1] * x
+                d += scaled[2 * k + 1] * y
+            top[j] = b  # on the diagonal this is low[0], which is written properly later
+            top[left], low[left], low[j] = a, c, d

@@ -4,41 +4,24 @@ With b = 1 / (1 + eᵘ) and a = 1 - b,
 
     Σ log² λ = ∫ log( det(aT + bI) det(bT + aI) / det T ) du    over the whole line.
 
-The integrand is even and analytic, so the trapezoid rule with step h errs by about exp(-2π²/h).
-Each determinant is a three-term recurrence, and equal weights turn the sum of logarithms into the
-logarithm of one product. Beyond the spectrum the integrand is nearly linear in s = e⁻ᵘ, and a
-Gauss rule of a few nodes stands for all the nodes that remain.
+Each determinant is a three-term recurrence, and the equal weights of the trapezoid rule turn the
+sum of logarithms into the logarithm of one product.
 
 `bands` holds the diagonal of T and then its *squared* off-diagonal, which starts with a zero.
+Up to order 3, a T of determinant 1 is known by tr T - n and tr T⁻¹ - n, and it holds those.
 """
 
 import math
 
-import numpy as np
-
 from covgeo._kernels.jit import step
 from covgeo._kernels.lanes import Lanes, Pointer, any_lane, binade, exponent, splat, where
+from covgeo._kernels.quadrature import tail_rule
 
 _STEP = 0.62  # a relative error of 2e-12 in the sum at most
 _RATIO = math.exp(-_STEP)
 _TAIL_STARTS = 0.45  # at this value of s times the extent of the spectrum
 _SERIES_TERMS = 14  # ample for eigenvalues within 0.11 of 1
-
-
-def _tail_rule(size: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """Nodes and weights with Σ w g(x) ≈ g(1) + g(r) + g(r²) + ... for a smooth g with g(0) = 0.
-
-    This is Golub and Welsch's method: Lanczos on the measure with mass rʲ at rʲ.
-    """
-    points = _RATIO ** np.arange(80)
-    basis = [np.sqrt(points / points.sum())]
-    for _ in range(size - 1):
-        basis = list(np.linalg.qr(np.stack([*basis, points * basis[-1]], axis=1)).Q.T)
-    nodes, eigenvectors = np.linalg.eigh(np.stack(basis) * points @ np.stack(basis).T)
-    return tuple(nodes.tolist()), tuple((points.sum() * eigenvectors[0] ** 2 / nodes).tolist())
-
-
-_TAIL_NODES, _TAIL_WEIGHTS = _tail_rule(5)
+_TAIL_NODES, _TAIL_WEIGHTS = tail_rule(_STEP, 5)
 _ATANH = tuple(2 / k for k in range(21, 0, -2))
 # log²(1 + x) = Σ (-1)ᵏ 2 (1 + 1/2 + ... + 1/(k-1)) xᵏ / k. The sign goes with the power sums.
 _LOG_SQUARED = tuple(2 * sum(1 / j for j in range(1, k)) / max(k, 1) for k in range(_SERIES_TERMS))
@@ -74,6 +57,9 @@ def _mirrored_determinants(bands: Pointer, n: int, s: Lanes) -> Lanes:
     """det(aT + bI) det(bT + aI) with a = 1 / (1 + s) and b = 1 - a."""
     a = 1.0 / (1.0 + s)
     b = s * a
+    if n <= 3:
+        c, gap = a * b, bands[0] - bands[1]
+        return (1.0 + c * bands[0]) * (1.0 + c * bands[1]) + c * c * c * (gap * gap)
     aa, bb = a * a, b * b
     p0 = q0 = splat(1.0)
     p1, q1 = a * bands[0] + b, b * bands[0] + a
@@ -88,7 +74,6 @@ def _mirrored_determinants(bands: Pointer, n: int, s: Lanes) -> Lanes:
 def by_quadrature(bands: Pointer, n: int, determinant: Lanes, extent: Lanes) -> Lanes:
     """Σ log² λ, where `extent` bounds every λ and 1 / λ. The error is absolute, near n × 1e-15."""
     reciprocal = 1.0 / determinant
-    # The nodes are at u = h/2, 3h/2, ...: the half of a symmetric rule that has none at 0.
     s, product, binades = splat(math.sqrt(_RATIO)), splat(1.0), splat(0.0)
     while True:
         inside = s * extent > _TAIL_STARTS

@@ -5,37 +5,23 @@ eight. A block at a ragged edge steps back to overlap its neighbour.
 """
 
 import math
-from typing import Any
 
 import numba
-from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from covgeo._kernels.jit import Input, Kernel, Output, step
-from covgeo._kernels.lanes import WIDTH, Lanes, Pointer, _vectors, scalars, splat, unpacked, vectors
+from covgeo._kernels.lanes import (
+    WIDTH,
+    Lanes,
+    Pointer,
+    as_vectors,
+    prefetch,
+    scalars,
+    splat,
+    unpacked,
+    vectors,
+)
 
 HEIGHT = 6  # six sums of two registers each, with their operands, fill AVX2's sixteen
-
-
-@intrinsic
-def _from_here(_: Any, pointer: Any) -> Any:
-    """The numbers at a pointer as vectors, however they are aligned."""
-    return _vectors(pointer), lambda _, builder, __, values: builder.bitcast(*values, _vectors.llvm)
-
-
-@intrinsic
-def _prefetch(_: Any, address: Any) -> Any:
-    """Start to load the cache line at an address, which need not be valid."""
-
-    def emit(_: Any, builder: Any, __: Any, values: Any) -> None:
-        hints = map(ir.IntType(32), (0, 2, 1))  # to read, into the second cache, as data
-        arguments = [builder.inttoptr(*values, cgutils.voidptr_t), *hints]
-        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, arguments)
-
-    return numba.void(address), emit
 
 
 def _transposer(name: str) -> Kernel:
@@ -51,7 +37,7 @@ def _transposer(name: str) -> Kernel:
                 # The processor cannot foresee these jumps, so ask for the next row's lines.
                 for end in 0, positions - 1:
                     ahead = start + strides[0] + end * strides[1]
-                    _prefetch(numba.intp(memory.ctypes.data) + ahead * memory.itemsize)
+                    prefetch(numba.intp(memory.ctypes.data) + ahead * memory.itemsize)
                 for position in range(positions):
                     value = memory[numba.uintp(start + position * strides[1])]
                     out[position, row, feature] = value - origin[position, feature]
@@ -70,7 +56,7 @@ def _block(
     """For r < 6, the sum over k < depth of `a[r * across + k * along]` times row k of `b`."""
     s0 = s1 = s2 = s3 = s4 = s5 = splat(0.0)
     for _ in range(depth):
-        x = _from_here(b)[0]
+        x = as_vectors(b)[0]
         s0 += a[0] * x
         s1 += a[across] * x
         s2 += a[2 * across] * x
@@ -94,7 +80,7 @@ def gram(rows: Input, products: Output) -> None:
                 i = min(top, size - HEIGHT)
                 sums = _block(x + i, 1, size, x + j, size, count)
                 for r in range(HEIGHT):
-                    _from_here(product + (i + r) * size + j)[0] = sums[r]
+                    as_vectors(product + (i + r) * size + j)[0] = sums[r]
         for i in range(size):
             for j in range(i):
                 product[j * size + i] = product[i * size + j]
@@ -132,16 +118,16 @@ def _eliminate(
 ) -> None:
     """From `n` numbers of a row, take `factors[k * along]` times row k of `rows`, for k < depth."""
     for j in range(0, n, WIDTH):
-        rest = _from_here(target + j)[0]
+        rest = as_vectors(target + j)[0]
         for k in range(depth):
-            rest -= factors[k * along] * _from_here(rows + k * stride + j)[0]
-        _from_here(target + j)[0] = rest
+            rest -= factors[k * along] * as_vectors(rows + k * stride + j)[0]
+        as_vectors(target + j)[0] = rest
 
 
 @step
 def _scale(target: Pointer, factor: float, n: int) -> None:
     for j in range(0, n, WIDTH):
-        _from_here(target + j)[0] *= factor
+        as_vectors(target + j)[0] *= factor
 
 
 @step
@@ -152,7 +138,7 @@ def _factor(a: Pointer, height: int, width: int) -> None:
         for j in range(left, width, WIDTH):
             sums = _block(a + top, 1, width, a + j, width, top)
             for r in range(HEIGHT):
-                _from_here(a + (top + r) * width + j)[0] -= sums[r]
+                as_vectors(a + (top + r) * width + j)[0] -= sums[r]
         for i in range(top, top + HEIGHT):
             row, above = a + i * width, a + top * width
             _eliminate(row + left, above + i, width, above + left, width, i - top, width - left)
@@ -168,7 +154,7 @@ def _invert(a: Pointer, height: int, width: int, u: Pointer) -> None:
             depth = min(j + WIDTH, height) - end
             sums = _block(a + top * width + end, width, 1, u + end * width + j, width, depth)
             for r in range(HEIGHT):
-                _from_here(u + (top + r) * width + j)[0] = -sums[r]
+                as_vectors(u + (top + r) * width + j)[0] = -sums[r]
         for i in range(end - 1, top - 1, -1):
             row, diagonal = u + i * width + left, a + i * width + i
             u[i * width + i] = 1.0
@@ -190,7 +176,7 @@ def inverse_factor(matrices: Input, uppers: Output, work: Output) -> None:
     for position in range(positions):
         for i in range(height):
             for j in range(i - i % WIDTH, width, WIDTH):
-                _from_here(a + i * width + j)[0] = 0.0
+                as_vectors(a + i * width + j)[0] = 0.0
             a[i * width + i] = 1.0
         for i in range(size):
             _copy(scalars(matrices) + (position * size + i) * size + i, a + i * width + i, size - i)

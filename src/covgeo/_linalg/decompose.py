@@ -13,8 +13,11 @@ from covgeo._linalg.dispatch import takes_kernel, workspace
 
 # `eigen` errs by ε times the greatest eigenvalue: the least keeps 11 digits down to this ratio.
 TRUSTED_FLATNESS = 1e-5
+TRUSTED_LOG_FLATNESS = 1e-6  # the logarithm of the least then errs by 1e-10 at most
+LEAST_FLATNESS = 1e-10
 
 _ASYMMETRY = math.sqrt(EPSILON)
+_LARGEST_LOGARITHM_KERNEL = 256
 _LARGEST_EIGEN_KERNEL = 96
 _LARGEST_COMPOSE_KERNEL = 32
 _LARGEST_JACOBI_KERNEL = 64
@@ -48,6 +51,24 @@ def _portable_eigen(stack: Array, gram: bool) -> tuple[Array, Array, Array]:
     least = values[:, 0]
     flatness = xp.where(least > 1e-280, (least - skew / _ASYMMETRY) / values[:, -1], 0.0)
     return values, columns.mT, flatness
+
+
+def logarithm(stack: Array, *, gram: bool = False) -> tuple[Array, Array]:
+    """The logarithm of each A, or of Aᵀ A if `gram`, and a lower bound on its flatness.
+
+    Where the flatness is under `LEAST_FLATNESS`, the logarithm is meaningless.
+    """
+    if not takes_kernel(stack, _LARGEST_LOGARITHM_KERNEL):
+        values, bases, flatness = eigen(stack, gram=gram)
+        xp = namespace(values)
+        return compose(bases, xp.log(xp.where(values > 0, values, 1.0))), flatness
+    from covgeo._kernels import logarithm as kernels
+
+    if gram and stack.shape[-1] > _LARGEST_COMPOSE_KERNEL:
+        stack, gram = stack.mT @ stack, False
+    found, work = (np.empty(stack.shape), np.empty(len(stack))), workspace(stack.shape[-1])
+    kernels.logarithm(np.ascontiguousarray(stack), gram, _ASYMMETRY, *found, work)
+    return found
 
 
 def compose(bases: Array, values: Array) -> Array:

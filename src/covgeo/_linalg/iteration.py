@@ -6,7 +6,7 @@ from covgeo._errors import warn
 from covgeo._linalg.arrays import Array
 from covgeo._linalg.factor import Points
 
-TOLERANCE = 1e-10  # of a mean's residual, which has no units
+TOLERANCE = 1e-9  # of a mean's residual, which has no units
 
 
 class Averaging(Protocol):

@@ -16,7 +16,7 @@ from covgeo._linalg.decompose import compose, eigen
 from covgeo._linalg.dispatch import in_tiles, raw, results, tiles, with_gradient
 from covgeo._linalg.factor import Points, condition_of, factor
 from covgeo._linalg.iteration import TOLERANCE, converge
-from covgeo._linalg.pencil import log_spectrum
+from covgeo._linalg.pencil import log_spectrum, whitened_log
 from covgeo._linalg.scalar import LOG, exprel
 from covgeo._linalg.spectral import gram, in_basis
 
@@ -66,7 +66,8 @@ class Descent:
 
     @property
     def mean(self) -> Array:
-        return (self.best.centre if self.best else self.trial).matrices[0]
+        """The last step is too short to need checking, and gains another digit or so."""
+        return (self.best.centre if self.best and not self.done else self.trial).matrices[0]
 
     @property
     def residual(self) -> float:
@@ -76,22 +77,19 @@ class Descent:
         xp, n = namespace(weights), X.order
 
         def tile(part: slice) -> Array:
-            logs, bases = log_spectrum(self.trial, X[part])
-            w, rows = weights[part], bases.reshape(-1, n)
-            direction = (rows * (w[:, None] * logs).reshape(-1, 1)).mT @ rows
-            squares = xp.linalg.vecdot(logs, logs)
-            gaps = xp.sqrt(2 * abs(squares / n - (logs.sum(1) / n) ** 2))  # root mean square
+            logs, w = whitened_log(self.trial, X[part]).reshape(-1, n * n), weights[part]
+            squares, traces = xp.linalg.vecdot(logs, logs), logs[:, :: n + 1].sum(1)
+            gaps = xp.sqrt(2 * abs(squares / n - (traces / n) ** 2))  # root mean square
             each = xp.stack([squares, _stiffness(gaps), X.condition[part] + self.trial.condition])
-            return xp.concat([direction.reshape(-1), each @ w])
+            return xp.concat([w @ logs, each @ w])
 
         return sum(results(tile, tiles(X.matrices), weights))
 
     def advance(self, sums: Array) -> "Descent":
         n, history = self.trial.order, self.history
         here = _Pull(self.trial, symmetrized(sums[:-3].reshape(n, n)), *map(float, sums[-3:]))
-        if _length(here.direction) <= self.tolerance + EPSILON * here.condition:
-            return replace(self, best=here, done=True)
-        if self.best:
+        done = _length(here.direction) <= self.tolerance + EPSILON * here.condition
+        if self.best and not done:
             # Near the end the cost is too flat to compare, and the gradient has to decide.
             slack = (
                 1e-9 + EPSILON * here.condition if _length(here.direction) < self.residual else 0
@@ -103,7 +101,7 @@ class Descent:
             if _inner(self.step, change) > 0:
                 history = (*history[1 - _MEMORY :], (self.step, change))
         step = _quasi_newton_step(here, history)
-        return Descent(_move(here.centre, step), self.tolerance, here, step, history)
+        return Descent(_move(here.centre, step), self.tolerance, here, step, history, done)
 
 
 def _stiffness(gaps: Array) -> Array:

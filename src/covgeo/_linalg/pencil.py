@@ -10,7 +10,14 @@ import numpy as np
 
 from covgeo._linalg.arrays import Array, detached, namespace
 from covgeo._linalg.checks import diagonal
-from covgeo._linalg.decompose import TRUSTED_FLATNESS, eigen, singular
+from covgeo._linalg.decompose import (
+    TRUSTED_FLATNESS,
+    TRUSTED_LOG_FLATNESS,
+    compose,
+    eigen,
+    logarithm,
+    singular,
+)
 from covgeo._linalg.factor import Points, factor
 
 _CLOSE = 0.1
@@ -56,6 +63,16 @@ def log_spectrum(P: Points, Q: Points) -> tuple[Array, Array]:
         if chosen.any():
             logs[chosen], bases[chosen] = careful(P if len(P) == 1 else P[chosen], Q[chosen])
     return logs, bases
+
+
+@np.errstate(all="ignore")
+def whitened_log(P: Points, Q: Points) -> Array:
+    """log(F⁻¹ Q F⁻ᵀ) for one raw point P and a stack Q. Its error is absolute, for close pairs too."""
+    logs, flatness = logarithm(Q.cholesky.mT @ P.inverse.mT, gram=True)
+    if (wide := ~(flatness > TRUSTED_LOG_FLATNESS)).any():
+        values, bases = wide_log_spectrum(P, Q[wide])
+        logs[wide] = compose(bases, values)
+    return logs
 
 
 def _close_log_spectrum(P: Points, Q: Points) -> tuple[Array, Array]:

@@ -6,7 +6,16 @@ import numpy as np
 
 from covgeo._linalg.arrays import Array, detached, identity, namespace
 from covgeo._linalg.checks import Source, as_stack, diagonal, symmetrized
-from covgeo._linalg.decompose import TRUSTED_FLATNESS, compose, eigen, gram_eigen, singular
+from covgeo._linalg.decompose import (
+    LEAST_FLATNESS,
+    TRUSTED_FLATNESS,
+    TRUSTED_LOG_FLATNESS,
+    compose,
+    eigen,
+    gram_eigen,
+    logarithm,
+    singular,
+)
 from covgeo._linalg.dispatch import in_tiles, raw, tiles, with_gradient
 from covgeo._linalg.factor import factor
 from covgeo._linalg.scalar import LOG, ScalarFunction, log_curvature, power
@@ -27,58 +36,89 @@ def in_basis(bases: Array, multipliers: Array, matrices: Array) -> Array:
     return bases.mT @ (multipliers * (bases @ matrices @ bases.mT)) @ bases
 
 
-def _positive_eigen(
-    stack: Array, validate: Callable[[], object] | None = None
-) -> tuple[Array, Array]:
-    """Eigenvalues and basis of positive definite matrices, as accurate as the entries allow."""
-    values, bases, flatness = eigen(stack)
-    if (flatness > TRUSTED_FLATNESS).all():
-        return values, bases
+# Takes a lower bound on the flatness of some matrices, and raises if they turn out unfit.
+Validate = Callable[[float], None]
+
+
+def _screened(
+    quick: Callable[[Array], tuple[Array, ...]],
+    trusted: float,
+    stack: Array,
+    validate: Validate | None,
+) -> tuple[list[Array], Array]:
+    """What `quick` finds for positive definite matrices, and a mask of those that need more care."""
+    *found, flatness = quick(stack)
+    least = float(flatness.min()) if len(stack) else 1.0
     if validate:
-        validate()
+        validate(least)
+    if least > trusted:
+        return found, None
+    if not least > 0:  # perhaps only for asymmetry, at the precision of float32
+        *found, flatness = quick(symmetrized(stack))
+    # With variances alike, rounding the entries has already moved the least eigenvalue as much as
+    # the quick path does. It is mixed units that the careful one saves.
     xp, variances = namespace(stack), diagonal(stack)
-    # With variances alike, rounding the entries already moved the least eigenvalue as much as
-    # `eigen` does. It is mixed units that the SVD of the Cholesky factor saves.
     graded = xp.max(variances, axis=1) > 30 * xp.min(variances, axis=1)
-    least, most = xp.min(values, axis=1), xp.max(values, axis=1)
-    steep = ~(least > xp.where(graded, TRUSTED_FLATNESS * most, TRUSTED_FLATNESS**2 * most))
-    if steep.any():
-        # Rotating the rows, which carry the units, gets tiny eigenvector entries right as well.
-        bases[steep], roots, _ = singular(factor(stack[steep]).cholesky, both=True)
-        values[steep] = roots * roots
+    steep = ~(flatness > LEAST_FLATNESS) | (graded & (flatness <= trusted))
+    return found, steep if steep.any() else None
+
+
+def _careful_eigen(stack: Array) -> tuple[Array, Array]:
+    # Rotating the factor's rows, which carry the units, gets tiny eigenvector entries right too.
+    bases, roots, _ = singular(factor(stack).cholesky, both=True)
+    return roots * roots, bases
+
+
+def _positive_eigen(stack: Array, validate: Validate | None = None) -> tuple[Array, Array]:
+    """Eigenvalues and basis of positive definite matrices, as accurate as the entries allow."""
+    (values, bases), steep = _screened(eigen, TRUSTED_FLATNESS, stack, validate)
+    if steep is not None:
+        values[steep], bases[steep] = _careful_eigen(stack[steep])
     return values, bases
 
 
-def spectral(matrices: Array, function: ScalarFunction, source: Source | None = None) -> Array:
-    """U f(Λ) Uᵀ. With a source, the matrices are checked to be positive definite on the way."""
-    stack, shape = as_stack(matrices), matrices.shape
-    # A flat spectrum proves validity, except at the precision of half floats.
-    unchecked = [source] if source else []
+def _positive_log(stack: Array, validate: Validate | None) -> Array:
+    (logs,), steep = _screened(logarithm, TRUSTED_LOG_FLATNESS, stack, validate)
+    if steep is not None:
+        values, bases = _careful_eigen(stack[steep])
+        logs[steep] = compose(bases, LOG.value(values))
+    return logs
 
-    def validate() -> None:
-        if unchecked:
-            factor(stack, source)
-            unchecked.clear()
+
+def spectral(matrices: Array, function: ScalarFunction, source: Source | None = None) -> Array:
+    """U f(Λ) Uᵀ. With a source, the matrices are checked to be positive definite on the way.
+
+    The result of a function other than the logarithm can overflow, which callers check.
+    """
+    stack, shape = as_stack(matrices), matrices.shape
+
+    def validate(flatness: float) -> None:
+        nonlocal source
+        if source and not flatness > source.singular_below(shape[-1]):
+            factor(stack, source)  # all of them, so that the error counts every unfit one
+            source = None
 
     def decompose(part: slice) -> tuple[Array, ...]:
         if function.needs_positive:
             return _positive_eigen(stack[part], validate)
         return eigen(stack[part])[:2]
 
-    @np.errstate(over="ignore", invalid="ignore")  # callers check that the result is finite
     def apply(part: slice) -> Array:
+        if function is LOG:
+            return _positive_log(stack[part], validate)
         values, bases = decompose(part)
-        return compose(bases, function.value(values))
+        with np.errstate(over="ignore", invalid="ignore"):
+            return compose(bases, function.value(values))
 
     def pullback(gradient: Array) -> list[Array]:
+        gradients = as_stack(gradient)
+
         def pull(part: slice) -> Array:
             values, bases = decompose(part)
-            return symmetrized(in_basis(bases, function.slopes(values), as_stack(gradient)[part]))
+            return symmetrized(in_basis(bases, function.slopes(values), gradients[part]))
 
         return [in_tiles(pull, tiles(stack), stack).reshape(shape)]
 
-    if source and source.singular_below(shape[-1]) > TRUSTED_FLATNESS:
-        validate()
     return with_gradient(in_tiles(apply, tiles(stack), stack).reshape(shape), pullback, matrices)
 
 

@@ -84,7 +84,7 @@ def mean(X: ArrayLike, metric: str | Metric = "airm", *, sample_weight: ArrayLik
     """The Fréchet mean `(n, n)` of X `(N, n, n)`: the M that minimises Σ w d²(M, X).
 
     A flat metric's mean is the average in its chart. The AIRM mean is iterated until
-    |Σ w log(M^-½ X M^-½)| is under 1e-10, or under what the rounding of ill-conditioned input
+    |Σ w log(M^-½ X M^-½)| is under 1e-9, or under what the rounding of ill-conditioned input
     allows. An iteration that stops short warns with its residual.
 
     >>> mean([[[1.0]], [[100.0]]]).round(9)

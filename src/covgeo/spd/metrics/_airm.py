@@ -7,12 +7,11 @@ from dataclasses import replace
 
 from covgeo._linalg.airm import airm_pairs, airm_table
 from covgeo._linalg.arrays import EPSILON, Array, namespace
-from covgeo._linalg.decompose import compose
 from covgeo._linalg.dispatch import in_tiles, tiles
 from covgeo._linalg.factor import Points, factor, pair_up
 from covgeo._linalg.iteration import TOLERANCE, Averaging
 from covgeo._linalg.karcher import FirstGuess, karcher_mean
-from covgeo._linalg.pencil import log_spectrum, relative_frame
+from covgeo._linalg.pencil import relative_frame, whitened_log
 from covgeo._linalg.scalar import EXP
 from covgeo._linalg.spectral import congruence, gram, gram_log, gram_power, polar, spectral
 from covgeo.spd.metrics._base import Metric
@@ -72,8 +71,7 @@ class AffineInvariant(Metric):
 
     def _whitened_logs(self, X: Points, base: Points) -> Array:
         def features(part: slice) -> Array:
-            logs, bases = log_spectrum(base[None], X[part])
-            return symmetric_layout(X.order).vectorize(compose(bases, logs))
+            return symmetric_layout(X.order).vectorize(whitened_log(base[None], X[part]))
 
         return in_tiles(features, tiles(X.matrices), X.matrices)
 

@@ -131,5 +131,6 @@ class _FixedPoint:
         base = as_points(self.mean, "The mean")
         # Whitened, the velocity is a relative change in every direction.
         residual = float(norm(detached(base.inverse @ total @ base.inverse.mT).reshape(-1)))
-        done = residual <= self.tolerance + 10 * EPSILON * float(base.condition)
+        # This converges only linearly, so more than the last step remains.
+        done = residual <= self.tolerance / 10 + 10 * EPSILON * float(base.condition)
         return replace(self, mean=self.metric.exp_map(total, base), residual=residual, done=done)
