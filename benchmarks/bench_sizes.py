@@ -1,6 +1,6 @@
 """Every size and batch beside pyRiemann, and the time to start."""
 
-from harness import duration, fastest, relative_error, simulated
+from harness import duration, race, relative_error, simulated
 
 # isort: split
 import os
@@ -34,9 +34,8 @@ def sweep(title, counts):
             ratios = []
             for n in ORDERS:
                 sets = simulated(arguments * count, n).reshape(arguments, count, n, n)
-                (mine, found), (theirs, expected) = (
-                    fastest(partial(function, *sets), budget=0.3) for function in (ours, peer)
-                )
+                jobs = partial(ours, *sets), partial(peer, *sets)
+                (mine, found), (theirs, expected) = race(*jobs, repeats=5, budget=0.5)
                 if relative_error(found, expected) > 1e-6:
                     raise SystemExit(f"{name}, n = {n}: the answers differ")
                 ratios.append(f"{theirs / mine:.1f}")

@@ -12,19 +12,30 @@ import numpy as np  # noqa: E402
 DATA = Path(os.environ["COVGEO_DATA"]) if "COVGEO_DATA" in os.environ else None
 
 
-def fastest(job, repeats=5, budget=3.0):
-    """Seconds of the quickest run after a warm-up, and the result. Slow jobs repeat less."""
-    start = time.perf_counter()
-    result = job()
-    warm_up = time.perf_counter() - start
-    calls = max(1, int(0.02 / warm_up))
-    seconds = []
-    while len(seconds) < repeats and sum(seconds) * calls < budget:
+def race(*jobs, repeats=7, budget=4.0):
+    """For each job, the seconds of its quickest run after a warm-up, and its result.
+
+    The jobs take turns, so that a slow spell of the machine falls on all. Slow jobs repeat less.
+    """
+    results, calls, best = [], [], [np.inf] * len(jobs)
+    for job in jobs:
         start = time.perf_counter()
-        for _ in range(calls):
-            result = job()
-        seconds.append((time.perf_counter() - start) / calls)
-    return min(seconds), result
+        results.append(job())
+        calls.append(max(1, int(0.02 / (time.perf_counter() - start))))
+    deadline = time.perf_counter() + budget
+    for _ in range(repeats):
+        for k, job in enumerate(jobs):
+            start = time.perf_counter()
+            for _ in range(calls[k]):
+                results[k] = job()
+            best[k] = min(best[k], (time.perf_counter() - start) / calls[k])
+        if time.perf_counter() > deadline:
+            break
+    return list(zip(best, results, strict=True))
+
+
+def fastest(job, **limits):
+    return race(job, **limits)[0]
 
 
 def relative_error(found, expected):
@@ -47,7 +58,7 @@ def report(job, ours, peer, target, difference):
 
 def compare(job, ours, peer, target=None, difference=relative_error, tolerance=1e-7):
     """Time both, print one row, and stop if the answers differ."""
-    (our_seconds, found), (peer_seconds, expected) = fastest(ours), fastest(peer)
+    (our_seconds, found), (peer_seconds, expected) = race(ours, peer)
     gap = difference(found, expected)
     report(job, our_seconds, peer_seconds, target, gap)
     if not gap <= tolerance:

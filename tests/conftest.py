@@ -49,11 +49,15 @@ def _fresh_dispatch(monkeypatch):
     monkeypatch.setattr("covgeo._linalg.dispatch._kernels_loaded", False)
 
 
-@pytest.fixture(params=["kernels", "portable"])
+@pytest.fixture(params=["kernels", "portable", "shortcuts"])
 def path(request, monkeypatch):
     """Send every job down one path, whatever its size."""
     threshold = 0 if request.param == "kernels" else np.inf
     monkeypatch.setattr("covgeo._linalg.dispatch._WORTH_LOADING", threshold)
+    if request.param == "shortcuts":
+        monkeypatch.setattr("covgeo._linalg.shortcuts._MOST_ROWS", np.inf)
+    else:
+        monkeypatch.setattr("covgeo._linalg.shortcuts._is_small", lambda *_: False)
     return request.param
 
 

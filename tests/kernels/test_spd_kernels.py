@@ -1,5 +1,7 @@
 """Kernels check no bounds, so each is compared with LAPACK at every order and batch remainder."""
 
+import threading
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -18,6 +20,7 @@ def _guarded_kernels(monkeypatch):
     from covgeo._kernels import lanes
 
     monkeypatch.setattr(dispatch, "_WORTH_LOADING", 0)
+    monkeypatch.setattr("covgeo._linalg.shortcuts._is_small", lambda *_: False)
     for limit in "EIGEN", "COMPOSE", "JACOBI":
         monkeypatch.setattr(decompose, f"_LARGEST_{limit}_KERNEL", 1000)
     buffers = []
@@ -26,7 +29,11 @@ def _guarded_kernels(monkeypatch):
         buffers.append(np.full(count * lanes.WIDTH + 512, np.nan))
         return buffers[-1][256:-256]
 
+    class Unshared(threading.local):
+        order = property(lambda _: 0, lambda *_: None)
+
     monkeypatch.setattr(lanes, "workspace", workspace)
+    monkeypatch.setattr(dispatch, "_scratch", Unshared())
     yield
     assert buffers
     assert all(np.isnan(buffer[:256]).all() and np.isnan(buffer[-256:]).all() for buffer in buffers)

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.usefixtures("path")
 TAKERS = {
     "logm": spd.logm,
     "sqrtm": spd.sqrtm,
+    "distance": lambda X: spd.pairwise_distances(X, 2 * np.eye(X.shape[-1])[None]),
     "mean": spd.mean,
     "index": spd.NeighborIndex,
     "table": lambda X: spd.pairwise_distances(X, metric="euclidean"),
@@ -70,6 +71,23 @@ def test_average_referencing_is_caught_in_every_matrix_and_mended(dtype, taker, 
         TAKERS[taker](X)
     assert error.value.indices == list(range(100))
     assert np.isfinite(TAKERS[taker](spd.regularize(X).astype(dtype))).all()
+
+
+@pytest.mark.parametrize("place", [(0, 2), (2, 0), (1, 1), (slice(None), slice(None))])
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, -9.0])
+def test_a_single_unfit_matrix_is_refused_on_either_side(place, value):
+    P = A.copy()
+    P[place] = value
+    for call in lambda: spd.distance(P, B), lambda: spd.distance(B, P), lambda: spd.logm(P):
+        with pytest.raises(NotPositiveDefiniteError):
+            call()
+
+
+def test_single_average_referenced_matrices_are_refused(rng):
+    for P, Q in average_referenced(wishart(rng, 60, 3)).reshape(30, 2, 3, 3):
+        for pair in (P, Q), (P, A), (A, Q):
+            with pytest.raises(NotPositiveDefiniteError):
+                spd.distance(*pair)
 
 
 def test_asymmetry_in_a_channel_of_small_units_is_caught():

@@ -25,7 +25,7 @@ def test_the_airm_mean_converges_on_widely_spread_sets(n, count, decades, rng, p
 
 def test_the_airm_mean_of_two_distant_matrices_is_their_midpoint(rng, path):
     P, Q = with_spectrum(rng, [np.geomspace(1, 1e6, 5)] * 2)
-    assert spd.distance(spd.mean([P, Q]), exact_airm(P, Q)[1]) < 1e-9
+    assert spd.distance(spd.mean([P, Q] * 2), exact_airm(P, Q)[1]) < 1e-9
 
 
 def test_the_airm_mean_follows_channels_in_mixed_units(rng, path):

@@ -95,6 +95,7 @@ def test_the_geometry_has_the_right_gradients(pair, metric, tensor, rng):
         gradcheck(lambda X, s=squared: spd.pairwise_distances(X, X[1:], metric, squared=s), X)
     gradcheck(lambda X, t: spd.geodesic(X[0], X[1], t, metric), X, tensor([0.0, 0.3, 1.0]))
     gradcheck(lambda X, w: spd.mean(X, metric, sample_weight=w), X, tensor([1.0, 2.0]))
+    gradcheck(lambda X, w: spd.mean(X[[0, 1, 1]], metric, sample_weight=w), X, tensor([1, 2, 3]))
     gradcheck(lambda X: spd.log_map(X[1], X[0], metric), X)
     gradcheck(lambda X, V: spd.exp_map(V, X, metric), X, tensor(0.05 * symmetric(rng, 4)))
 
@@ -123,7 +124,11 @@ def test_an_unsquared_distance_has_gradient_zero_between_equal_matrices(metric, 
 
 def test_a_second_derivative_raises_even_beside_other_terms(tensor, rng):
     X = tensor(wishart(rng, 2, 3))
-    for function in spd.logm, spd.mean, lambda X: spd.distance(*X, "log_cholesky"):
+    for function in (
+        spd.logm,
+        lambda X: spd.mean(X[[0, 1, 1]]),
+        lambda X: spd.distance(*X, "log_cholesky"),
+    ):
         loss = function(X).sum() + (X**3).sum()
         (gradient,) = torch.autograd.grad(loss, X, create_graph=True)
         with pytest.raises(NotImplementedError, match="first derivatives only"):

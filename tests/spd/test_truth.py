@@ -41,7 +41,7 @@ def test_every_hard_family_is_within_its_tolerance(name, path, data):
         P, Q, expected = P[repeat], Q[repeat], expected[repeat]
         for found in (
             spd.distance(P, Q, name),
-            spd.distance(Q, P, name),
+            [spd.distance(q, p, name) for p, q in zip(P, Q, strict=True)],
             spd.pairwise_distances(P, Q, name).diagonal(),
             spd.pairwise_distances(np.concatenate([P, Q]), metric=name).diagonal(17),
         ):
@@ -96,7 +96,7 @@ def test_airm_is_accurate_when_the_two_matrices_differ_in_units(rng, path):
         distance, point = exact_airm(P, Q, 0.7)
         assert_allclose(spd.distance(P, Q), distance, rtol=1e-12)
         assert scaled_error(spd.geodesic(P, Q, 0.7), point) < 1e-9
-        assert scaled_error(spd.mean([P, Q], sample_weight=[3, 7]), point) < 1e-8
+        assert scaled_error(spd.mean([P, Q, Q], sample_weight=[3, 3, 4]), point) < 1e-8
 
 
 @pytest.mark.parametrize("n", [2, 3, 8])
@@ -118,6 +118,6 @@ def test_pairs_very_far_apart_get_exact_answers(scale, path):
     assert_allclose(spd.distance(P, Q, "log_euclidean"), expected, rtol=1e-13)
     assert_allclose(spd.distance(P, Q, "logm_cholesky"), expected / 2, rtol=1e-13)
     assert_allclose(spd.geodesic(P, Q, 0.5), A, rtol=1e-11)
-    assert_allclose(spd.mean([P, Q]), A, rtol=1e-11)
+    assert_allclose(spd.mean([P, Q] * 2), A, rtol=1e-11)
     table = spd.pairwise_distances([P, Q, B * scale, B / scale], metric="euclidean")
     assert_allclose(table[[0, 1], [2, 3]], TABLE["euclidean"][0] * np.array([scale, 1 / scale]))

@@ -26,7 +26,7 @@ from covgeo._kernels.log_spectrum import by_quadrature, by_series, invariants, l
 from covgeo._kernels.tridiagonal import tridiagonalize
 
 _CLOSE = 0.1  # nearer than this, the quadrature's absolute error would show in the 12th digit
-_WIDEST = 1e8  # condition numbers beyond this never pass, so they are not worth the nodes
+_WIDEST = 1e9  # condition numbers beyond this never pass, so they are not worth the nodes
 _SIZE_RATIO = 1e80  # within this, the squares in the reduction neither overflow nor underflow
 
 
@@ -126,9 +126,9 @@ def _distance(w: Pointer, factor: Pointer, n: int, scale: Lanes, bands: Pointer)
     extent = where(sound, trace + inverse_trace - (2 * n - 2), 0.0)
     shift = log(scale)
     squared = by_quadrature(bands, n, determinant, extent) + n * shift * shift
-    # Rounding moves the least eigenvalue by eps × condition of itself. This keeps the effect
-    # on the distance near 1e-11 of it.
-    sound = sound & (condition < 1e6 + 2e4 * squared)
+    # Rounding moves the least eigenvalue by about ε × condition / n of itself. This keeps the
+    # effect on the distance under 1e-10 of it, even for the worst spectra.
+    sound = sound & (condition < 1e6 + 4e3 * (n + 2) * squared)
     return where(sound, where(squared < _CLOSE**2, -1.0, sqrt(squared)), math.nan)
 
 

@@ -20,7 +20,7 @@ from covgeo._linalg.dispatch import (
 )
 from covgeo._linalg.euclidean import norm
 from covgeo._linalg.factor import Points
-from covgeo._linalg.pencil import log_spectrum, wide_log_spectrum
+from covgeo._linalg.pencil import CLOSE, log_spectrum, wide_log_spectrum
 
 _LARGEST_KERNEL = 256
 
@@ -125,7 +125,9 @@ def _pairs_portably(P: Points, Q: Points, rows: Array, columns: Array) -> Array:
         products = roots @ roots.mT
         values = xp.linalg.eigvalsh(xp.where(abs(products) < 1e280, products, 0.0))
         out = norm(xp.log(values))
-        doubtful = ~((values[:, 0] > TRUSTED_FLATNESS * values[:, -1]) & (out > 0.1) & (out < 300))
+        doubtful = ~(
+            (values[:, 0] > TRUSTED_FLATNESS * values[:, -1]) & (out > CLOSE) & (out < 300)
+        )
         if doubtful.any():
             out[doubtful] = norm(log_spectrum(P[i[doubtful]], Q[j[doubtful]])[0])
         return out

@@ -14,16 +14,19 @@ ArrayLike: TypeAlias = Any  # the same, or anything that np.asarray takes
 Parameters = ParamSpec("Parameters")
 
 EPSILON = sys.float_info.epsilon
+_NUMPY = np.ndarray, np.generic
 
 
 def is_tensor(value: object) -> bool:
+    if type(value) is np.ndarray:
+        return False
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, getattr(torch, "Tensor", ()))
 
 
 def namespace(array: Array) -> Any:
     """The array API namespace. NumPy 2 is one itself, and wrapping it would only cost time."""
-    if isinstance(array, np.ndarray | np.generic):
+    if isinstance(array, _NUMPY):
         return np
     from array_api_compat import array_namespace
 

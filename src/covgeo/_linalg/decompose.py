@@ -53,12 +53,16 @@ def _portable_eigen(stack: Array, gram: bool) -> tuple[Array, Array, Array]:
     return values, columns.mT, flatness
 
 
+def logarithm_takes_kernel(stack: Array) -> bool:
+    return takes_kernel(stack, _LARGEST_LOGARITHM_KERNEL)
+
+
 def logarithm(stack: Array, *, gram: bool = False) -> tuple[Array, Array]:
     """The logarithm of each A, or of Aᵀ A if `gram`, and a lower bound on its flatness.
 
     Where the flatness is under `LEAST_FLATNESS`, the logarithm is meaningless.
     """
-    if not takes_kernel(stack, _LARGEST_LOGARITHM_KERNEL):
+    if not logarithm_takes_kernel(stack):
         values, bases, flatness = eigen(stack, gram=gram)
         xp = namespace(values)
         return compose(bases, xp.log(xp.where(values > 0, values, 1.0))), flatness

@@ -4,6 +4,7 @@ Primitives compute on *raw* arrays: NumPy arrays, including views of CPU tensors
 tensors on other devices. `with_gradient` then joins the result to torch's graph.
 """
 
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from covgeo._linalg.arrays import Array, is_tensor, namespace
 _HOST_DEVICES = {"cpu"}
 _WORTH_LOADING = 16  # matrices or pairs: smaller jobs never wait for Numba
 _kernels_loaded = False
+_scratch = threading.local()
 
 
 def raw(values: Array) -> Array:
@@ -55,17 +57,19 @@ def takes_kernel(stack: Array, largest: int, count: int | None = None) -> bool:
 
 
 def workspace(n: int) -> np.ndarray:
-    """Room for any of the kernels on matrices of order n."""
-    from covgeo._kernels import lanes
+    """This thread's room for any of the kernels on matrices of order n."""
+    if getattr(_scratch, "order", 0) < n:
+        from covgeo._kernels import lanes
 
-    return lanes.workspace(2 * n * n + 8 * n + 48)
+        _scratch.memory, _scratch.order = lanes.workspace(2 * n * n + 8 * n + 48), n
+    return _scratch.memory
 
 
 def tiles(stack: Array, count: int | None = None) -> list[slice]:
     """Slices of about a megabyte of matrices like these, or much more on an accelerator."""
     count = len(stack) if count is None else count
     announce(count)
-    numbers = 2**24 if is_tensor(raw(stack[:0])) else 2**17
+    numbers = 2**24 if is_tensor(stack) and is_tensor(raw(stack)) else 2**17
     return spans(count, max(numbers // stack.shape[-1] ** 2 // 8, 1) * 8)
 
 

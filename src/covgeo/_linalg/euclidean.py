@@ -1,5 +1,7 @@
 """Euclidean lengths and distance tables that neither overflow nor cancel."""
 
+import math
+
 import numpy as np
 
 from covgeo._kernels.pool import spans
@@ -34,43 +36,62 @@ def binade(values: Array) -> Array:
     return 2.0 ** xp.floor(xp.log2(xp.clip(values, 1e-300, 1e300)))
 
 
-def product_factors(rows: Array, margin: float = 0.0) -> tuple[Array, Array]:
-    """Two widenings of the rows such that left(x) · right(y) = |x - y|² - margin (|x|² + |y|²)."""
+def largest(values: Array) -> Array:
+    return namespace(values).maximum(values.max(), -values.min())
+
+
+def widened(rows: Array, scale: Array, margin: float = 0.0) -> Array:
+    """Rows (x / scale, 1, (1 - margin) |x / scale|²), for `squared_distances`."""
     xp = namespace(rows)
-    squares = (1 - margin) * xp.linalg.vecdot(rows, rows)[:, None]
-    ones = xp.ones_like(squares)
-    return xp.concat([-2 * rows, squares, ones], axis=1), xp.concat([rows, ones, squares], axis=1)
+    wide = xp.empty((len(rows), rows.shape[1] + 2), dtype=rows.dtype, device=rows.device)
+    scaled = xp.multiply(rows, 1 / scale, out=wide[:, :-2])
+    wide[:, -2], wide[:, -1] = 1, (1 - margin) * xp.linalg.vecdot(scaled, scaled)
+    return wide
+
+
+def squared_distances(x: Array, y: Array) -> Array:
+    """|x - y|² - margin (|x|² + |y|²) for all `widened` rows, in one matrix product."""
+    left = -2 * x
+    left[:, -2], left[:, -1] = x[:, -1], 1
+    return left @ y.mT
 
 
 def distance_table(X: Array, Y: Array | None = None, weights: Array = 1.0) -> Array:
     """|weights (x - y)| for all rows of X and of Y, or of X with itself, by matrix products."""
     x, y, weights = raw(X), raw(X if Y is None else Y), raw(weights)
     xp = namespace(x)
-    centre = (x / len(x)).sum(0)
-    centred = [(rows - centre) * weights for rows in ([x] if Y is None else [x, y])]
-    scale = binade(xp.max(xp.stack([xp.maximum(rows.max(), -rows.min()) for rows in centred])))
-    factors = [product_factors(rows / scale) for rows in centred]
-    left, right = factors[0][0], factors[-1][1]
+    centre = xp.full_like(x[:, 0], 1 / len(x)) @ x
+    sides = [rows - centre for rows in ([x] if Y is None else [x, y])]
+    for rows in sides:
+        rows *= weights
+    scale = max(float(binade(largest(rows))) for rows in sides)
+    scale = 1.0 if 1e-50 < scale < 1e50 else scale  # usually there is no pass to scale back
+    sides = [widened(rows, scale) for rows in sides]
     # Cancellation needs |y| near |x|, so the limit can go by x alone.
-    limits = _CANCELLED * left[:, -2:-1] + 1e-280
+    limits = _CANCELLED * sides[0][:, -1:] + 1e-280
 
+    @np.errstate(invalid="ignore")
     def tile(rows: slice, columns: slice) -> Array:
-        squared = left[rows] @ right[columns].mT
-        cancelled = squared <= limits[rows]
-        block = xp.sqrt(abs(squared)) * scale
+        block = squared_distances(sides[0][rows], sides[-1][columns])
+        if Y is None and rows == columns:
+            block.reshape(-1)[:: len(block) + 1] = math.inf  # `table` will make these zero
+        cancelled = block <= limits[rows]
+        xp.sqrt(block, out=block)
+        if scale != 1:
+            block *= scale
         if cancelled.any():
-            i, j = xp.nonzero(cancelled)
-            for part in spans(len(i), 2**17 // x.shape[1]):
-                differences = x[rows][i[part]] - y[columns][j[part]]
-                block[i[part], j[part]] = norm(differences * weights)
+            (places,) = xp.nonzero(cancelled.reshape(-1))
+            for part in spans(len(places), 2**17 // x.shape[1]):
+                i, j = places[part] // block.shape[1], places[part] % block.shape[1]
+                block[i, j] = norm((x[rows][i] - y[columns][j]) * weights)
         return block
 
     def pullback(gradient: Array) -> list[Array]:
         pull = gradient / xp.where(result > 0, result, xp.inf)
-        a, b = centred[0] * weights, centred[-1] * weights
+        a, b = (rows[:, :-2] * (scale * weights) for rows in (sides[0], sides[-1]))
         return [pull.sum(1)[:, None] * a - pull @ b, pull.sum(0)[:, None] * b - pull.mT @ a]
 
-    result = table(tile, x, None if Y is None else y, 4096 if is_tensor(x) else 256)
+    result = table(tile, x, None if Y is None else y, 4096 if is_tensor(x) else 200)
     return with_gradient(result, pullback, X, X if Y is None else Y)
 
 

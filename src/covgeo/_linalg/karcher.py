@@ -80,8 +80,8 @@ class Descent:
             logs, w = whitened_log(self.trial, X[part]).reshape(-1, n * n), weights[part]
             squares, traces = xp.linalg.vecdot(logs, logs), logs[:, :: n + 1].sum(1)
             gaps = xp.sqrt(2 * abs(squares / n - (traces / n) ** 2))  # root mean square
-            each = xp.stack([squares, _stiffness(gaps), X.condition[part] + self.trial.condition])
-            return xp.concat([w @ logs, each @ w])
+            each = squares, _stiffness(gaps), X.condition[part] + self.trial.condition
+            return xp.concat([w @ logs, xp.concat(each).reshape(3, -1) @ w])
 
         return sum(results(tile, tiles(X.matrices), weights))
 
@@ -110,7 +110,7 @@ def _stiffness(gaps: Array) -> Array:
 
 
 def _inner(a: Array, b: Array) -> float:
-    return float((a * b).sum())
+    return float(a.reshape(-1) @ b.reshape(-1))
 
 
 def _length(a: Array) -> float:

@@ -20,7 +20,7 @@ from covgeo._linalg.decompose import (
 )
 from covgeo._linalg.factor import Points, factor
 
-_CLOSE = 0.1
+CLOSE = 0.1
 _GRADED = math.log(1e4)
 
 
@@ -58,7 +58,7 @@ def log_spectrum(P: Points, Q: Points) -> tuple[Array, Array]:
     values, bases, flatness = eigen(Q.cholesky.mT @ P.inverse.mT, gram=True)
     logs = xp.log(values)
     wide = ~(flatness > TRUSTED_FLATNESS)
-    close = xp.linalg.vecdot(logs, logs) < _CLOSE**2
+    close = xp.linalg.vecdot(logs, logs) < CLOSE**2
     for chosen, careful in (wide, wide_log_spectrum), (close, _close_log_spectrum):
         if chosen.any():
             logs[chosen], bases[chosen] = careful(P if len(P) == 1 else P[chosen], Q[chosen])
@@ -67,7 +67,7 @@ def log_spectrum(P: Points, Q: Points) -> tuple[Array, Array]:
 
 @np.errstate(all="ignore")
 def whitened_log(P: Points, Q: Points) -> Array:
-    """log(F⁻¹ Q F⁻ᵀ) for one raw point P and a stack Q. Its error is absolute, for close pairs too."""
+    """log(F⁻¹ Q F⁻ᵀ) for one raw point P and a stack Q, with an absolute error."""
     logs, flatness = logarithm(Q.cholesky.mT @ P.inverse.mT, gram=True)
     if (wide := ~(flatness > TRUSTED_LOG_FLATNESS)).any():
         values, bases = wide_log_spectrum(P, Q[wide])

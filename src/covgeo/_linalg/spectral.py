@@ -46,7 +46,7 @@ def _screened(
     stack: Array,
     validate: Validate | None,
 ) -> tuple[list[Array], Array]:
-    """What `quick` finds for positive definite matrices, and a mask of those that need more care."""
+    """What `quick` finds for positive definite matrices, and a mask of those that need care."""
     *found, flatness = quick(stack)
     least = float(flatness.min()) if len(stack) else 1.0
     if validate:

@@ -11,7 +11,7 @@ from covgeo._linalg.iteration import TOLERANCE
 from covgeo.spd import FlatMetric, Metric
 from covgeo.spd._search import Bounds
 
-_ROUGH = 3e-2  # the tolerance of means whose members are still changing
+_ROUGH = 1e-4  # the tolerance of means whose members still change: seldom enough to move one
 
 
 class Chart:

@@ -5,6 +5,7 @@ import math
 from covgeo._linalg.arrays import Array, ArrayLike, detached, identity, keeps_tensors, namespace
 from covgeo._linalg.checks import as_matrices, as_symmetric, diagonal, finite
 from covgeo._linalg.scalar import EXP, LOG, SQRT, ScalarFunction, power
+from covgeo._linalg.shortcuts import quick_logm
 from covgeo._linalg.spectral import spectral
 
 
@@ -21,7 +22,8 @@ def logm(X: ArrayLike) -> Array:
     array([[0., 0.],
            [0., 1.]])
     """
-    return _of_positive(X, LOG)
+    quick = quick_logm(X)
+    return _of_positive(X, LOG) if quick is None else quick
 
 
 @keeps_tensors

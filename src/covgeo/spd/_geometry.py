@@ -1,5 +1,7 @@
 """Distances, means and maps: validate once, hand over to the metric, check what comes back."""
 
+import math
+
 import numpy as np
 
 from covgeo._linalg.arrays import (
@@ -32,7 +34,9 @@ def in_cone(matrices: Array, name: str) -> Array:
 def _distances(values: Array, squared: bool) -> Array:
     if squared:  # in place where that is safe, since a table can be most of the memory
         values = np.square(values, out=values) if isinstance(values, np.ndarray) else values**2
-    return finite(values, "A distance")
+    if math.prod(values.shape):
+        finite(values.max(), "A distance")
+    return values
 
 
 @keeps_tensors
@@ -54,7 +58,10 @@ def distance(
     >>> float(distance(np.eye(4), np.e * np.eye(4)).round(12))
     2.0
     """
-    metric, a, b = resolve(metric), as_points(A, "A"), as_points(B, "B")
+    metric = resolve(metric)
+    if (quick := metric._shortcut(A, B)) is not None:
+        return quick**2 if squared else quick
+    a, b = as_points(A, "A"), as_points(B, "B")
     check_broadcast(3, A=a.matrices, B=b.matrices)  # a pair takes its two indices and its result
     return _distances(pair_up(metric._pairs, a, b), squared)
 
@@ -71,6 +78,9 @@ def pairwise_distances(
     metric = resolve(metric)
     if isinstance(Y, str | Metric):
         raise ValueError(f"Y must be matrices. To choose a metric, write metric={Y!r}.")
+    stacks = isinstance(X, np.ndarray) and isinstance(Y, np.ndarray) and X.ndim == Y.ndim == 3
+    if stacks and (quick := metric._shortcut(X[:, None], Y)) is not None:
+        return quick**2 if squared else quick
     x = as_set(X, "X")
     y = None if Y is None else as_set(Y, "Y", x.order)
     advice = "Use NeighborIndex for neighbours, or covgeo.dask to write the table in blocks."
@@ -91,7 +101,12 @@ def mean(X: ArrayLike, metric: str | Metric = "airm", *, sample_weight: ArrayLik
     array([[10.]])
     """
     metric, x = resolve(metric), as_set(X, "X")
-    return finite(symmetrized(metric._mean(x, shares(sample_weight, x))), "The mean")
+    weights = shares(sample_weight, x)
+    if len(x) == 1:
+        return weights[0] * x.matrices[0]
+    if len(x) == 2:
+        return finite(symmetrized(metric.geodesic(x[0], x[1], weights[1:, None])), "The mean")
+    return finite(symmetrized(metric._mean(x, weights)), "The mean")
 
 
 @keeps_tensors

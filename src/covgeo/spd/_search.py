@@ -18,7 +18,7 @@ from covgeo._linalg.arrays import (
 )
 from covgeo._linalg.checks import finite
 from covgeo._linalg.dispatch import results
-from covgeo._linalg.euclidean import binade, product_factors, smallest
+from covgeo._linalg.euclidean import binade, largest, smallest, squared_distances, widened
 from covgeo._linalg.factor import Points
 from covgeo.spd._inputs import as_set
 from covgeo.spd.metrics._base import Metric
@@ -70,8 +70,8 @@ class Bounds:
         self.metric, self.points = metric, points
         self.centre = metric._search_centre(points) if centre is None else centre
         features, self.rounding = metric._bounding_features(points, self.centre)
-        self.scale = binade(namespace(features).maximum(features.max(), -features.min()))
-        self.columns = product_factors(features / self.scale, _MARGIN)[1]
+        self.scale = binade(largest(features))
+        self.columns = widened(features, self.scale, _MARGIN)
 
     def nearest(
         self, queries: Points, k: int, features: tuple[Array, float] | None = None
@@ -85,10 +85,10 @@ class Bounds:
         @np.errstate(over="ignore")
         def search(part: slice) -> tuple[Array, Array]:
             # Pulling a far query toward the points keeps its bounds valid, and finite.
-            left = product_factors(xp.clip(rows[part] / self.scale, -1e100, 1e100), _MARGIN)[0]
+            left = widened(xp.clip(rows[part] / self.scale, -1e100, 1e100), 1.0, _MARGIN)
             best = _Best(queries[part], k, lambda d: ((d + slack) / self.scale) ** 2 + 1e-280)
             for stored in spans(len(self.points), _STORED):
-                best.improve(self, left @ self.columns[stored].mT, stored.start)
+                best.improve(self, squared_distances(left, self.columns[stored]), stored.start)
             return best.distances, best.indices
 
         slack = rounding + self.rounding

@@ -6,13 +6,14 @@ With P = F Fᵀ and Q = (F G)(F G)ᵀ, the geodesic is F (G Gᵀ)ᵗ Fᵀ, posit
 from dataclasses import replace
 
 from covgeo._linalg.airm import airm_pairs, airm_table
-from covgeo._linalg.arrays import EPSILON, Array, namespace
+from covgeo._linalg.arrays import EPSILON, Array, ArrayLike, namespace
 from covgeo._linalg.dispatch import in_tiles, tiles
 from covgeo._linalg.factor import Points, factor, pair_up
 from covgeo._linalg.iteration import TOLERANCE, Averaging
 from covgeo._linalg.karcher import FirstGuess, karcher_mean
 from covgeo._linalg.pencil import relative_frame, whitened_log
 from covgeo._linalg.scalar import EXP
+from covgeo._linalg.shortcuts import quick_airm
 from covgeo._linalg.spectral import congruence, gram, gram_log, gram_power, polar, spectral
 from covgeo.spd.metrics._base import Metric
 from covgeo.spd.metrics._layout import symmetric_layout
@@ -47,6 +48,9 @@ class AffineInvariant(Metric):
         frame, inverse, root = relative_frame(start, end)
         half = namespace(root).full((1, 1), 0.5, dtype=root.dtype, device=root.device)
         return congruence(frame @ gram_power(root, half), congruence(inverse, V))
+
+    def _shortcut(self, A: ArrayLike, B: ArrayLike) -> Array | None:
+        return quick_airm(A, B)
 
     def _pairs(self, X: Points, Y: Points, rows: Array, columns: Array) -> Array:
         return airm_pairs(X, Y, rows, columns)

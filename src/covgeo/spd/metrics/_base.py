@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from covgeo._linalg.arrays import EPSILON, Array, detached, is_tensor, namespace
+from covgeo._linalg.arrays import EPSILON, Array, ArrayLike, detached, is_tensor, namespace
 from covgeo._linalg.checks import symmetrized
 from covgeo._linalg.dispatch import in_tiles, table, tiles
 from covgeo._linalg.euclidean import norm
@@ -51,6 +51,10 @@ class Metric(ABC):
     def geodesic(self, A: Points, B: Points, t: Array) -> Array:
         """The point at times `t`, which has shape `(..., 1, 1)`."""
         return self.exp_map(t * self.log_map(B, A), A)
+
+    def _shortcut(self, A: ArrayLike, B: ArrayLike) -> Array | None:
+        """The distances of a few unvalidated matrices, if there is a quick way to be sure."""
+        return None
 
     def _prepare(self, X: Points) -> Points:
         """X with whatever is worth working out once for each point."""

@@ -1,12 +1,14 @@
 """The Log-Cholesky metric: the chart is L below the diagonal and log L on it (Lin 2019)."""
 
-from covgeo._linalg.arrays import Array, identity, namespace
+from covgeo._linalg.arrays import Array, namespace
 from covgeo._linalg.checks import diagonal
 from covgeo.spd.metrics._flat import CholeskyMetric
 
 
 def _with_diagonal(matrices: Array, values: Array) -> Array:
-    return namespace(matrices).where(identity(matrices) > 0, values[..., None], matrices)
+    result, index = matrices * 1, namespace(values).arange(values.shape[-1], device=values.device)
+    result[..., index, index] = values
+    return result
 
 
 class LogCholesky(CholeskyMetric):
@@ -24,4 +26,4 @@ class LogCholesky(CholeskyMetric):
         return _with_diagonal(changes, diagonal(changes) / diagonal(factors))
 
     def _unchart_differential(self, factors: Array, velocities: Array) -> Array:
-        return _with_diagonal(velocities, diagonal(velocities) * diagonal(factors))
+        return _with_diagonal(velocities + 0 * factors, diagonal(velocities) * diagonal(factors))
