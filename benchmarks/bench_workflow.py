@@ -40,11 +40,12 @@ def main(name, X, y):
         lambda: tangentspace.TangentSpace().fit(X).transform(X),
         5,
     )
+    trials = X[np.linspace(0, len(X) - 1, 100).astype(int), None]
     ours, peer = MDM().fit(X, y), classification.MDM().fit(X, y)
     compare(
-        f"{name}: MDM.predict on one trial",
-        partial(ours.predict, X[:1]),
-        partial(peer.predict, X[:1]),
+        f"{name}: MDM.predict on one trial, 100 in turn",
+        lambda: np.concatenate([ours.predict(trial) for trial in trials]),
+        lambda: np.concatenate([peer.predict(trial) for trial in trials]),
         3,
         disagreement,
     )

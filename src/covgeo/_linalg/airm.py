@@ -50,9 +50,9 @@ def airm_table(P: Points, Q: Points | None) -> Array:
     xp = namespace(p.matrices)
     announce(len(p) * len(q))
     by_kernel = takes_kernel(p.matrices, _LARGEST_KERNEL, len(q))
+    fill = _table_by_kernel if by_kernel else _table_portably
 
     def tile(rows: slice, columns: slice) -> Array:
-        fill = _table_by_kernel if by_kernel else _table_portably
         return fill(p[rows], q[columns], Q is None and rows == columns)
 
     def pullback(gradient: Array) -> list[Array]:
@@ -62,7 +62,10 @@ def airm_table(P: Points, Q: Points | None) -> Array:
         return _pullback(p, q, i, j, gradient[i, j])
 
     side = 1024 if is_tensor(p.matrices) else math.isqrt(_pairs_in_a_tile(p.order)) // 8 * 8
-    result = table(tile, p.matrices, None if Q is None else q.matrices, side)
+    if Q is not None and len(p) * len(q) <= side:  # a trial against a few means
+        result = fill(p, q, False)
+    else:
+        result = table(tile, p.matrices, None if Q is None else q.matrices, side)
     return with_gradient(result, pullback, P.matrices, other.matrices)
 
 

@@ -5,6 +5,7 @@ tensors on other devices. `with_gradient` then joins the result to torch's graph
 """
 
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -53,7 +54,8 @@ def takes_kernel(stack: Array, largest: int, count: int | None = None) -> bool:
     """
     count, n = len(stack) if count is None else count, stack.shape[-1]
     announce(count)
-    return _kernels_loaded and isinstance(stack, np.ndarray) and 8 * n <= largest * min(count, 8)
+    filled = min(count, 8) / 8
+    return _kernels_loaded and isinstance(stack, np.ndarray) and n * n <= largest**2 * filled
 
 
 def workspace(n: int) -> np.ndarray:
@@ -92,7 +94,12 @@ def results(work: Callable[[Any], Any], parts: Sequence[Any], sample: Array) -> 
 
     Tensors stay on the calling thread, which owns torch's gradient mode and streams.
     """
-    return map(work, parts) if is_tensor(sample) else map_tiles(work, parts)
+    return map(work, parts) if len(parts) < 2 or is_tensor(sample) else map_tiles(work, parts)
+
+
+def run(work: Callable[[Any], None], parts: Sequence[Any], sample: Array) -> None:
+    """`results`, for work that writes its own output."""
+    deque(results(work, parts, sample), maxlen=0)
 
 
 def table(work: Callable[[slice, slice], Array], X: Array, Y: Array | None, side: int) -> Array:
@@ -123,6 +130,5 @@ def table(work: Callable[[slice, slice], Array], X: Array, Y: Array | None, side
         across = spans(width, side * max(side // max(height, 1), 1))
         down = spans(height, side * max(side // max(width, 1), 1))
         grid = [(rows, columns) for rows in down for columns in across]
-    for _ in results(fill, grid, X):
-        pass
+    run(fill, grid, X)
     return out

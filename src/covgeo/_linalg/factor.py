@@ -18,7 +18,7 @@ from covgeo._linalg.checks import (
     diagonal,
     symmetrized,
 )
-from covgeo._linalg.dispatch import raw, results, takes_kernel, tiles, with_gradient, workspace
+from covgeo._linalg.dispatch import raw, run, takes_kernel, tiles, with_gradient, workspace
 
 _LARGEST_KERNEL = 96
 
@@ -101,10 +101,7 @@ def factor(matrices: Array, source: Source | None = None) -> Points:
     lower, inverse = (xp.empty(stack.shape, dtype=stack.dtype, device=stack.device) for _ in "LW")
     evidence = xp.empty((len(stack), 2), dtype=stack.dtype, device=stack.device)
     fill = _by_kernel if takes_kernel(stack, _LARGEST_KERNEL) else _portably
-    for _ in results(
-        lambda s: fill(stack[s], lower[s], inverse[s], evidence[s]), tiles(stack), stack
-    ):
-        pass
+    run(lambda s: fill(stack[s], lower[s], inverse[s], evidence[s]), tiles(stack), stack)
     condition, skew = evidence[:, 0], evidence[:, 1]
     if source:
         # The least eigenvalue of the correlation matrix is above 1 / condition.

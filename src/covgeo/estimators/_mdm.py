@@ -73,6 +73,22 @@ class MDM(ClassifierMixin, TransformerMixin, StackEstimator):
 
     def transform(self, X: ArrayLike) -> np.ndarray:
         """The distances `(N, classes)` to the means."""
+        return self._distances(X)
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """The class of the nearest mean."""
+        nearest = self._distances(X).argmin(axis=1)
+        return self.classes_[nearest]
+
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        """The softmax of minus the squared distances, as in pyRiemann. It is not calibrated."""
+        distances = self._distances(X)
+        least = distances.min(axis=1, keepdims=True)
+        with np.errstate(over="ignore"):
+            odds = np.exp((least - distances) * (least + distances))
+        return odds / odds.sum(axis=1, keepdims=True)
+
+    def _distances(self, X: ArrayLike) -> np.ndarray:
         points = self._new_points(X)
         found = finite(self._geometry._table(points, self._centres), "A distance")
         if len(self._centres) == len(self.classes_):
@@ -80,19 +96,6 @@ class MDM(ClassifierMixin, TransformerMixin, StackEstimator):
         distances = np.full((len(points), len(self.classes_)), np.inf)
         distances[:, self.counts_ > 0] = found
         return distances
-
-    def predict(self, X: ArrayLike) -> np.ndarray:
-        """The class of the nearest mean."""
-        nearest = np.asarray(self.transform(X)).argmin(axis=1)
-        return self.classes_[nearest]
-
-    def predict_proba(self, X: ArrayLike) -> np.ndarray:
-        """The softmax of minus the squared distances, as in pyRiemann. It is not calibrated."""
-        distances = np.asarray(self.transform(X))
-        least = distances.min(axis=1, keepdims=True)
-        with np.errstate(over="ignore"):
-            odds = np.exp((least - distances) * (least + distances))
-        return odds / odds.sum(axis=1, keepdims=True)
 
     def _class_means(
         self, points: Points, y: ArrayLike, sample_weight: ArrayLike

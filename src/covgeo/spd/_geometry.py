@@ -8,14 +8,15 @@ from covgeo._linalg.arrays import (
     Array,
     ArrayLike,
     as_float64,
+    as_real,
     check_fits,
     detached,
     keeps_tensors,
     like,
     namespace,
 )
-from covgeo._linalg.checks import as_symmetric, finite, symmetrized
-from covgeo._linalg.factor import as_points, pair_up
+from covgeo._linalg.checks import as_matrices, as_symmetric, finite, symmetrized
+from covgeo._linalg.factor import as_points, factor, pair_up
 from covgeo.spd._inputs import as_set, check_broadcast, shares
 from covgeo.spd.metrics._base import Metric
 from covgeo.spd.metrics._table import resolve
@@ -61,9 +62,9 @@ def distance(
     metric = resolve(metric)
     if (quick := metric._shortcut(A, B)) is not None:
         return quick**2 if squared else quick
-    a, b = as_points(A, "A"), as_points(B, "B")
-    check_broadcast(3, A=a.matrices, B=b.matrices)  # a pair takes its two indices and its result
-    return _distances(pair_up(metric._pairs, a, b), squared)
+    a, b = as_matrices(A, "A"), as_matrices(B, "B")
+    check_broadcast(3, A=a[0], B=b[0])  # a pair takes its two indices and its result
+    return _distances(pair_up(metric._pairs, factor(*a), factor(*b)), squared)
 
 
 @keeps_tensors
@@ -78,13 +79,16 @@ def pairwise_distances(
     metric = resolve(metric)
     if isinstance(Y, str | Metric):
         raise ValueError(f"Y must be matrices. To choose a metric, write metric={Y!r}.")
-    stacks = isinstance(X, np.ndarray) and isinstance(Y, np.ndarray) and X.ndim == Y.ndim == 3
-    if stacks and (quick := metric._shortcut(X[:, None], Y)) is not None:
+    X, Y = as_real(X, "X"), None if Y is None else as_real(Y, "Y")
+    if (
+        X.ndim == 3 == getattr(Y, "ndim", 0)
+        and (quick := metric._shortcut(X[:, None], Y)) is not None
+    ):
         return quick**2 if squared else quick
+    advice = "Use NeighborIndex for neighbours, or covgeo.dask to write the table in blocks."
+    check_fits(X.shape[:-2] + (X if Y is None else Y).shape[:-2], "The table of distances", advice)
     x = as_set(X, "X")
     y = None if Y is None else as_set(Y, "Y", x.order)
-    advice = "Use NeighborIndex for neighbours, or covgeo.dask to write the table in blocks."
-    check_fits((len(x), len(y or x)), "The table of distances", advice)
     return _distances(metric._table(x, y), squared)
 
 
