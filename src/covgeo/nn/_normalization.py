@@ -26,6 +26,7 @@ class SPDParameter(nn.Module):
         return expm(symmetrized(X))
 
     def right_inverse(self, X: Tensor) -> Tensor:
+        """The unconstrained value behind a positive definite weight."""
         return logm(X)
 
 
