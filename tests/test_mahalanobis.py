@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
-from covgeo import NotPositiveDefiniteError
+from covgeo import NotPositiveDefiniteError, spd
 from covgeo.covariance import Moments
 from covgeo.mahalanobis import Mahalanobis
 
@@ -179,6 +179,15 @@ def test_what_is_no_covariance_is_refused_by_position(bad):
     with pytest.raises(NotPositiveDefiniteError) as caught:
         Mahalanobis(np.zeros(2), bad)
     assert caught.value.indices == [0]
+
+
+@pytest.mark.parametrize(("dtype", "rounding"), [(np.float64, 1e-8), (np.float32, 2e-4)])
+def test_asymmetry_is_judged_as_for_spd_matrices(dtype, rounding):
+    near, far = (np.array([[1, gap], [0, 1]], dtype) for gap in (rounding, 2 * rounding))
+    for use in spd.logm, lambda matrix: Mahalanobis([0, 0], matrix):
+        use(near)
+        with pytest.raises(NotPositiveDefiniteError, match="symmetric"):
+            use(far)
 
 
 @pytest.mark.parametrize("method", ["distance", "whiten", "contributions", "pairwise"])

@@ -22,6 +22,7 @@ from covgeo._linalg.arrays import (
     precision,
     to_numpy,
 )
+from covgeo._linalg.checks import Source, diagonal
 from covgeo._linalg.gaussians import deviations, lengths, repays_kernels
 from covgeo._linalg.samples import (
     TILE,
@@ -35,7 +36,6 @@ from covgeo._linalg.samples import (
     working,
 )
 from covgeo.covariance._moments import Moments
-from covgeo.covariance._shrinkage import variances
 from covgeo.covariance._whitening import report, whitening
 
 __all__ = ["Mahalanobis"]
@@ -221,10 +221,12 @@ def _symmetric(matrices: Array, rounding: float) -> Array:
     """Average away asymmetry at rounding level. More becomes NaN, which is refused later."""
     matrices = as_float64(matrices, "covariance")
     xp = namespace(matrices)
-    deviation = xp.sqrt(variances(detached(matrices)))
-    allowed = max(100 * rounding, 1e-10) * deviation[:, None] * deviation[..., None]
+    deviation = xp.sqrt(diagonal(detached(matrices)))
+    allowed = (
+        Source("covariance", (), rounding).asymmetry * deviation[:, None] * deviation[..., None]
+    )
     skew = (matrices - matrices.mT) / 2
-    return xp.where(xp.abs(skew) <= allowed, matrices - skew, math.nan)
+    return xp.where(2 * xp.abs(skew) <= allowed, matrices - skew, math.nan)
 
 
 def _shares(centred: Array, upper: Array) -> Array:

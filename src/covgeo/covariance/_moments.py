@@ -25,6 +25,7 @@ from covgeo._linalg.arrays import (
     like,
     namespace,
 )
+from covgeo._linalg.checks import diagonal
 from covgeo._linalg.gaussians import deviations, gram, repays_kernels
 from covgeo._linalg.samples import (
     features_last,
@@ -35,7 +36,7 @@ from covgeo._linalg.samples import (
     tiles,
     working,
 )
-from covgeo.covariance._shrinkage import toward_diagonal, unit_free_amount, variances
+from covgeo.covariance._shrinkage import toward_diagonal, unit_free_amount
 
 
 class Moments:
@@ -200,7 +201,7 @@ class _Summary(NamedTuple):
 
     def is_finite(self) -> bool:
         xp = namespace(self.scatter)
-        return bool(xp.all(xp.isfinite(variances(self.scatter))))
+        return bool(xp.all(xp.isfinite(diagonal(self.scatter))))
 
 
 @np.errstate(all="ignore")

@@ -7,6 +7,7 @@ Applied to standardised features they give the target T = diag Σ, and do not de
 from numbers import Real
 
 from covgeo._linalg.arrays import Array, identity, namespace
+from covgeo._linalg.checks import diagonal
 
 ESTIMATED = ("ledoit_wolf", "oas")
 
@@ -45,7 +46,7 @@ def oas_amount(covariance: Array, count: float, size: Array | None = None) -> Ar
 
 def toward_identity(covariance: Array, amount: Array | float) -> Array:
     """(1 - a) Σ + a (tr Σ / p) I, with one amount or one for each matrix."""
-    level = namespace(covariance).mean(variances(covariance), axis=-1)
+    level = namespace(covariance).mean(diagonal(covariance), axis=-1)
     return _blend(covariance, level[..., None, None] * identity(covariance), amount)
 
 
@@ -66,7 +67,7 @@ def unit_free_amount(
     if not isinstance(shrinkage, str):
         return float(shrinkage)
     xp = namespace(covariance)
-    variance = variances(covariance)
+    variance = diagonal(covariance)
     scale = xp.sqrt(xp.where(variance > 0, variance, 1.0))[..., None, :]
     correlation = covariance / scale / scale.mT
     size = xp.clip(xp.sum(variance > 0, axis=-1), 1, None)
@@ -80,14 +81,10 @@ def unit_free_amount(
     return ledoit_wolf_amount(centred / scale, correlation, weights, size)
 
 
-def variances(covariance: Array) -> Array:
-    return namespace(covariance).linalg.diagonal(covariance)
-
-
 def _level_and_norm(covariance: Array, size: Array | int) -> tuple[Array, Array]:
     """The mean variance m, and |Σ/m|², which exceeds the size by |Σ/m - I|²."""
     xp = namespace(covariance)
-    trace = xp.sum(variances(covariance), axis=-1)
+    trace = xp.sum(diagonal(covariance), axis=-1)
     level = xp.where(trace > 0, trace, 1.0) / size
     # Dividing first keeps fourth powers of teslas in range.
     return level, xp.sum((covariance / level[..., None, None]) ** 2, axis=(-2, -1))

@@ -13,9 +13,9 @@ import numpy as np
 from covgeo._errors import NotPositiveDefiniteError, warn
 from covgeo._kernels.pool import run_tiles, spans
 from covgeo._linalg.arrays import EPSILON, Array, detached, identity, is_tensor, namespace, to_numpy
+from covgeo._linalg.checks import diagonal
 from covgeo._linalg.gaussians import inverse_factor, repays_kernels
 from covgeo._linalg.samples import TILE
-from covgeo.covariance._shrinkage import variances
 
 _CONSTANT = 1e-13  # a deviation under this share of the mean is the rounding of a long sum
 _CONSTANT_UNIT = 1e-11  # the deviation that such a feature gets, as a share of its value
@@ -82,7 +82,7 @@ def report(result: Whitening, positions: Sequence[int], names: Sequence[str] | N
 def _factor(mean: Array, covariance: Array, precision: float, fast: bool) -> Whitening:
     xp = namespace(covariance)
     size = mean.shape[-1]
-    variance = variances(covariance)
+    variance = diagonal(covariance)
     constant = xp.sqrt(variance) <= _CONSTANT * xp.abs(mean)
     noise = max(4 * precision, 64 * EPSILON)  # of an eigenvalue, as a share of the largest
 
@@ -98,12 +98,12 @@ def _factor(mean: Array, covariance: Array, precision: float, fast: bool) -> Whi
 def _factor_singular(mean: Array, covariance: Array, constant: Array, noise: float) -> Whitening:
     xp = namespace(covariance)
     eye = identity(covariance)
-    deviation = xp.sqrt(xp.where(constant, 1.0, variances(covariance)))
+    deviation = xp.sqrt(xp.where(constant, 1.0, diagonal(covariance)))
     correlation = covariance / deviation[:, None] / deviation[..., None]
     correlation = xp.where(constant[:, None] | constant[..., None], eye, correlation)
 
     # No covariance exceeds the product of the deviations, be they zero. NaN fails here too.
-    spread = xp.sqrt(variances(covariance))
+    spread = xp.sqrt(diagonal(covariance))
     bounded = xp.abs(covariance) / 2 <= spread[:, None] * spread[..., None]
     valid = xp.all(bounded & xp.isfinite(correlation), axis=(1, 2))
     values, vectors = xp.linalg.eigh(detached(xp.where(valid[:, None, None], correlation, eye)))
@@ -119,7 +119,7 @@ def _factor_singular(mean: Array, covariance: Array, constant: Array, noise: flo
         stiffness = xp.sqrt(1 / xp.clip(resolution, _FLOOR, 0.5) - 1)[..., None]
         stacked = xp.concat([stiffness * basis.mT @ upper @ upper.mT, upper.mT], axis=1)
         upper = xp.flip(xp.linalg.qr(xp.flip(stacked, axis=-1))[1].mT, axis=(1, 2))
-        upper = upper * xp.sign(variances(upper))[:, None]
+        upper = upper * xp.sign(diagonal(upper))[:, None]
 
     # A mean that was rounded is off by the false deviation that it caused, which must not score.
     unit = _CONSTANT_UNIT * xp.abs(mean) + 1e5 * spread
