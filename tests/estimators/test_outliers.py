@@ -57,7 +57,8 @@ def test_the_false_alarm_rate_is_met_however_few_the_rows(rng, n, p):
 @pytest.mark.parametrize(("n", "p", "correlation"), [(30, 60, 0), (50, 20, 0.8)])
 def test_the_false_alarm_rate_is_nearly_met_with_shrinkage(rng, shrinkage, n, p, correlation):
     rates = false_alarms(rng, OutlierDetector(shrinkage=shrinkage), n, p, 60, correlation)
-    assert 0.03 < rates[0] < 0.065
+    worst_case = (shrinkage, n, p) == (0.1, 30, 60)  # stated in docs/moments.md
+    assert (0.03 if worst_case else 0.04) < rates[0] < 0.065
     assert 0.04 < rates[1] < 0.065
 
 
