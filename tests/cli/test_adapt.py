@@ -136,6 +136,7 @@ def test_the_plot_has_its_four_panels(wine, adapt, tmp_path):
         (0, lambda t: t, ["--exclude", "colour"], "has no column 'colour'"),
         (0, lambda t: t, ["--target", "absent.csv"], "no such file"),
         (0, lambda t: t, ["-o", "target.csv"], "named twice"),
+        (0, lambda t: t, ["-o", "out.xlsx"], "written as CSV"),
     ],
 )
 def test_bad_input_is_named_and_nothing_is_written(

@@ -3,7 +3,7 @@ import csv
 import numpy as np
 import pytest
 
-from covgeo._files.tables import write_csv
+from covgeo._files.results import write_csv
 
 
 def written(path, cell):

@@ -1,4 +1,5 @@
 import datetime
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -6,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from covgeo._files import sources
-from covgeo._files.tables import Reading, Table, read_table
+from covgeo._files.tables import Reading, Table
 
 NAMES = ["heat", "load", "count"]
 VALUES = np.column_stack(
@@ -38,6 +39,12 @@ def saved(tmp_path):
         return tmp_path / name
 
     return save
+
+
+def read_table(path, reading=None):
+    table = Table(path, reading)
+    values, text = table.read(table.features)
+    return SimpleNamespace(names=table.features, values=values, text=text)
 
 
 def problems(path):
@@ -241,6 +248,17 @@ def test_ragged_rows_units_and_totals_are_reported_not_dropped(saved):
     ]
 
 
+@pytest.mark.parametrize(
+    ("row", "named"),
+    [(",K,kg,pcs", True), ("-,[°C],,-", True), ("s,,,", False), ("s,x,1,2", False)],
+)
+def test_a_row_of_units_is_named_as_the_cause(saved, row, named):
+    header, *rows = lines()
+    with pytest.raises(ValueError, match="row 1 ") as caught:
+        read_table(saved([header, row, *rows]))
+    assert ("row of units" in str(caught.value)) == named
+
+
 def test_an_open_quotation_mark_does_not_swallow_rows(saved):
     rows = lines()
     rows[20] = '"' + rows[20]
@@ -312,20 +330,6 @@ def test_a_workbook_is_read_from_its_first_sheet_of_numbers_or_the_one_named(tmp
         Table(path, Reading(sheet="July"))
 
 
-@pytest.mark.parametrize(
-    ("written", "labels"),
-    [(["1", "2.0", "-1"], [1, 2, -1]), (["cat", "NA", "7"], ["cat", "NA", "7"])],
-)
-def test_labels_are_integers_or_else_text(saved, written, labels):
-    table = read_table(saved(["x,Class", *(f"0.5,{label}" for label in written)]), "class")
-    assert (table.names, table.labels.tolist()) == (["x"], labels)
-
-
-def test_a_missing_label_is_located(saved):
-    with pytest.raises(ValueError, match="row 2: column 'y' is empty"):
-        read_table(saved(["x,y", "0.5,a", "1.5,", "2.5,b"]), "y")
-
-
 @pytest.mark.parametrize("suffix", ["csv", "xlsx", "parquet", "npy"])
 @pytest.mark.parametrize("content", [b"", bytes(range(256)) * 8])
 def test_an_empty_or_foreign_file_is_refused_by_name(suffix, content, tmp_path):
@@ -344,6 +348,6 @@ def test_an_array_that_is_no_table_is_refused(array, tmp_path):
 @pytest.mark.parametrize("name", ["ionosphere", "cardio", "satimage-2", "shuttle", "musk"])
 def test_real_tables_read_as_pandas_reads_them(data, name):
     frame = pd.read_csv(data / "tables" / f"{name}.csv")
-    table = read_table(data / "tables" / f"{name}.csv", "label")
-    assert_array_equal(table.labels, frame.pop("label"))
+    table = read_table(data / "tables" / f"{name}.csv")
+    assert table.names == list(frame)
     np.testing.assert_allclose(table.values, frame, rtol=1e-12)

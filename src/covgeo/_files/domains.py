@@ -66,28 +66,14 @@ def _from_table(
                 "Drop them with --exclude, or name the class with --label."
             )
         features = wanted
-    X, text = _columns(table, features, candidates)
+    used = {*features, *candidates}
+    unused = [f"{n} ({table.unused.get(n, 'left out')})" for n in table.names if n not in used]
+    for remark in table.remarks + [f"Not used: {listing(unused)}."] * bool(unused):
+        logging.getLogger("covgeo").info("%s: %s", path, remark)
+    X, text = table.read(features)
     labels = text.pop(candidates[0]) if candidates else [""] * len(X)
     names = features if table.has_header else None
     return Domain(path, X, names, _as_classes(labels), text, table.names)
-
-
-def _columns(
-    table: Table, features: list[str], label: list[str]
-) -> tuple[np.ndarray, dict[str, list[str]]]:
-    """The features as numbers, and all other columns as text, in which a class may be blank."""
-    if not features:
-        raise ValueError(f"{table.path} has no columns of numbers. It has {listing(table.names)}.")
-    used = set(features)
-    others = [name for name in table.names if name not in used]
-    unused = [f"{n} ({table.unused.get(n, 'left out')})" for n in others if n not in label]
-    for remark in table.remarks + [f"Not used: {listing(unused)}."] * bool(unused):
-        logging.getLogger("covgeo").info("%s: %s", table.path, remark)
-    chunks = list(table.chunks(features, others))
-    for problem in (problem for chunk in chunks for problem in chunk.problems.values()):
-        raise ValueError(f"{table.path}, {problem}. Mend or remove that row.")
-    text = {n: [cell for chunk in chunks for cell in chunk.text[i]] for i, n in enumerate(others)}
-    return np.concatenate([chunk.values for chunk in chunks]), text
 
 
 def _from_arrays(path: Path, label: str | None) -> Domain:

@@ -103,7 +103,7 @@ def fit(detector: OutlierDetector, parts: Sequence[Part], client: Any) -> Outlie
         return fitted
     rows = list(results)
     _require_rows(sum(map(len, rows)), parts)
-    return detector.fit(_frame(np.concatenate(rows), names))
+    return detector.fit(pd.DataFrame(np.concatenate(rows), columns=names, copy=False))
 
 
 def _require_rows(count: float, parts: Sequence[Part]) -> None:
@@ -120,10 +120,6 @@ def _good(chunk: Chunk) -> np.ndarray:
     return good
 
 
-def _frame(values: np.ndarray, names: Sequence[str] | None) -> Any:
-    return values if names is None else pd.DataFrame(values, columns=names, copy=False)
-
-
 def _good_rows(part: Part) -> Iterator[np.ndarray]:
     return (chunk.values[_good(chunk)] for chunk in part.table.chunks(part.features))
 
@@ -132,7 +128,7 @@ def _fit_part(detector: OutlierDetector, names: list[str], part: Part) -> list[O
     """The detector of this part, or none if it has no complete row."""
     detector = clone(detector)
     for rows in filter(len, _good_rows(part)):
-        detector.partial_fit(_frame(rows, names))
+        detector.partial_fit(pd.DataFrame(rows, columns=names, copy=False))
     return [detector] if hasattr(detector, "moments_") else []
 
 
@@ -147,13 +143,12 @@ def score(
 def _score_part(detector: OutlierDetector, training: bool, part: Part) -> Iterator[Scores]:
     for chunk in part.table.chunks(part.features, part.carried):
         good = _good(chunk)
-        rows = _frame(chunk.values[good], getattr(detector, "feature_names_in_", None))
+        rows = chunk.values[good]  # matched by name already, so they skip the detector's checks
         distance, p_value = np.full((2, len(good)), np.nan)
         blamed = np.zeros(len(good), int)
-        if good.any():
-            distance[good] = detector.distance(rows)
-            p_value[good] = detector.p_values(rows, training=training)
-            blamed[good] = detector.contributions(rows).argmax(axis=1)
+        distance[good] = detector._model.distance(rows)
+        p_value[good] = detector._p_values(distance[good], training)
+        blamed[good] = detector._model.contributions(rows).argmax(axis=1)
         yield Scores(chunk, distance, p_value, blamed)
 
 

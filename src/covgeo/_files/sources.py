@@ -100,15 +100,21 @@ class _Typed(Source):
 
     def _blocks(self, size: int) -> Iterator[Block]:
         rows = (row for row in self._rows() if row.line >= self._first_line)
-        while batch := list(islice(rows, size)):
-            lines, grid = map(list, zip(*batch, strict=True))
+        while True:
+            # One flat list: thousands of live rows would keep the garbage collector busy.
+            flat: list[Any] = []
+            lines: list[int] = []
             overlong = []
-            for index, cells in enumerate(grid):
+            for line, cells in islice(rows, size):
                 if len(cells) != self.width:
                     if extent(cells) > self.width:
-                        overlong.append(index)
-                    grid[index] = [*cells, *[""] * self.width][: self.width]
-            yield Block(np.array(grid, object).T, lines, overlong)
+                        overlong.append(len(lines))
+                    cells = [*cells, *[""] * self.width][: self.width]
+                lines.append(line)
+                flat += cells
+            if not lines:
+                return
+            yield Block(np.fromiter(flat, object).reshape(len(lines), -1).T, lines, overlong)
 
 
 class _Text(_Typed):
@@ -218,7 +224,8 @@ class _Parquet(Source):
     def _open(self) -> Any:
         with needs_extra("parquet", "Reading Parquet"):
             from pyarrow import parquet
-        return parquet.ParquetFile(self.path, buffer_size=2**16, pre_buffer=False)
+        # Without a buffer a whole column is read at once. With a small one, a page is.
+        return parquet.ParquetFile(self.path, buffer_size=2**10, pre_buffer=False)
 
     def _blocks(self, size: int) -> Iterator[Block]:
         from pyarrow import types

@@ -1,15 +1,14 @@
-"""Tables of numbers in CSV, TSV, xlsx, Parquet and .npy files, and results as CSV.
+"""Tables of numbers in CSV, TSV, xlsx, Parquet and .npy files.
 
-`read_table` reads a whole table and refuses a bad cell. `Table.chunks` streams one and reports
-each bad cell. `write_csv` writes results. Rows are counted from 1, at the first row of data.
+`Table.read` reads a whole table and refuses a bad cell. `Table.chunks` streams one and reports
+each bad cell. Rows are counted from 1, at the first row of data.
 """
 
-import logging
 import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,10 +17,9 @@ import numpy as np
 
 from covgeo._files import cells
 from covgeo._files.layout import decimal_marks, is_numeric
-from covgeo._files.results import write_csv
 from covgeo._files.sources import Block, Reading, open_source
 
-__all__ = ["Chunk", "Reading", "Table", "WholeTable", "listing", "read_table", "write_csv"]
+__all__ = ["Chunk", "Reading", "Table", "listing"]
 
 _ID_OR_TIME = re.compile(
     r"(?i:(.*[ _.-])?(id|uuid|timestamp|date|datetime)|id[ _.-].*|index|idx|row|no\.|#|time"
@@ -132,6 +130,8 @@ class Table:
                 for index, name in enumerate(features):
                     values[:, index] = cells.numbers(self._of(block, name), self._decimal[name])
                 faults = self._faults(block, values, features)
+                if first_row == 1 and 0 in faults and self._starts_with_units(block, features):
+                    faults[0] += ". It looks like a row of units under the header"
                 if totals.ends(values):
                     faults[len(values) - 1] = "it is the total of the rows above"
                 problems = {
@@ -144,8 +144,30 @@ class Table:
                 yield Chunk(first_row, values, texts, problems)
                 first_row += len(values)
 
+    def read(self, features: Sequence[str]) -> tuple[np.ndarray, dict[str, list[str]]]:
+        """All rows: `features` as finite numbers, and every other column as it is written."""
+        if not features:
+            raise ValueError(
+                f"{self.path} has no columns of numbers. It has {listing(self.names)}."
+            )
+        used = set(features)
+        others = [name for name in self.names if name not in used]
+        chunks = []
+        for chunk in self.chunks(features, others):
+            for problem in chunk.problems.values():
+                raise ValueError(f"{self.path}, {problem}. Mend or remove that row.")
+            chunks.append(chunk)
+        text = {n: [cell for each in chunks for cell in each.text[i]] for i, n in enumerate(others)}
+        return np.concatenate([chunk.values for chunk in chunks]), text
+
     def _of(self, block: Block, name: str) -> np.ndarray:
         return block.columns[self._positions[name]]
+
+    def _starts_with_units(self, block: Block, features: Sequence[str]) -> bool:
+        first = [
+            cell for name in features if not cells.is_missing(cell := self._of(block, name)[0])
+        ]
+        return self.has_header and 2 * sum(not cells.readings(cell) for cell in first) > len(first)
 
     def _faults(self, block: Block, values: np.ndarray, features: Sequence[str]) -> dict[int, str]:
         def fault(row: int, name: str) -> str:
@@ -222,55 +244,3 @@ def _why_unused(name: str, column: np.ndarray) -> str | None:
 def listing(items: Sequence[str], most: int = 20, separator: str = ", ") -> str:
     """The first items, and how many more there are."""
     return separator.join(items[:most]) + (f" and {len(items) - most:,} more" * (len(items) > most))
-
-
-class WholeTable(NamedTuple):
-    values: np.ndarray  # (rows, features), finite float64
-    names: list[str]  # of the features
-    labels: np.ndarray | None  # integers if all are whole numbers, else text
-    text: dict[str, list[str]]  # the columns that are neither, such as ids and times
-
-
-def read_table(
-    path: str | os.PathLike[str],
-    label: str | None = None,
-    *,
-    exclude: Iterable[str] = (),
-    features: Sequence[str] | None = None,
-    reading: Reading | None = None,
-) -> WholeTable:
-    """Read a table into memory. A missing or unreadable cell is a ValueError that locates it.
-
-    The features are the columns of measurements, less `label` and `exclude`, or else exactly
-    `features` in that order. Which columns were left out is logged. To see first whether a table
-    has a column, use `Table(path).find(name)`.
-    """
-    table = Table(path, reading)
-    label = label and table.column(label)
-    excluded = {table.column(name) for name in exclude}
-    if features is None:
-        features = [name for name in table.features if name != label and name not in excluded]
-    features = [table.column(name) for name in features]
-    if not features:
-        raise ValueError(f"{path} has no columns of numbers. It has {listing(table.names)}.")
-    used = set(features)
-    others = [name for name in table.names if name not in used]
-    unused = [f"{n} ({table.unused.get(n, 'left out')})" for n in others if n != label]
-    for remark in table.remarks + [f"Not used: {listing(unused)}."] * bool(unused):
-        logging.getLogger("covgeo").info("%s: %s", path, remark)
-
-    chunks = []
-    for chunk in table.chunks(features, others):
-        for problem in chunk.problems.values():
-            raise ValueError(f"{path}, {problem}. Mend or remove that row.")
-        chunks.append(chunk)
-    text = {n: [cell for chunk in chunks for cell in chunk.text[i]] for i, n in enumerate(others)}
-    labels = _labels(text.pop(label), path, label) if label else None
-    return WholeTable(np.concatenate([chunk.values for chunk in chunks]), features, labels, text)
-
-
-def _labels(written: list[str], path: object, name: str) -> np.ndarray:
-    if "" in written:
-        raise ValueError(f"{path}, row {written.index('') + 1}: column {name!r} is empty.")
-    whole = [re.fullmatch(r"([+-]?\d{1,18})([.,]0{1,2})?", cell) for cell in written]
-    return np.array([int(match[1]) for match in whole if match] if all(whole) else written)

@@ -1,6 +1,5 @@
 """`covgeo adapt`: label a target domain from the best of some labelled sources."""
 
-from contextlib import ExitStack
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -8,8 +7,16 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from covgeo.cli._outliers import _check_paths
+from covgeo.cli._outputs import check_outputs, figure_file
 from covgeo.cli._shell import JsonFlag, print_json, say
+from covgeo.cli._table_options import (
+    DecimalOption,
+    EncodingOption,
+    ExcludeOption,
+    HeaderOption,
+    SheetOption,
+    check_csv_name,
+)
 
 
 class Scale(StrEnum):
@@ -36,9 +43,7 @@ def command(
         str | None,
         Option(metavar="COLUMN", help="The class, if not named label, class, category or y."),
     ] = None,
-    exclude: Annotated[
-        list[str] | None, Option(metavar="COLUMN", help="Leave out a column. Can be repeated.")
-    ] = None,
+    exclude: ExcludeOption = None,
     components: Annotated[
         int | None, Option(min=1, help="The dimension of the subspaces. Usually 20.")
     ] = None,
@@ -53,38 +58,36 @@ def command(
         ),
     ] = Scale.SHARED,
     plot: Annotated[
-        Path | None, Option(help="Draw both domains and their angles to a PNG, SVG or PDF file.")
+        Path | None, Option(help="Draw both domains and their angles to a PNG, JPEG, SVG or PDF.")
     ] = None,
-    header: Annotated[
-        int | None, Option(min=0, metavar="LINE", help="The header's line, or 0 for no header.")
-    ] = None,
-    decimal: Annotated[str | None, Option(metavar=".|,", help="The decimal mark.")] = None,
-    encoding: Annotated[str | None, Option(help="The text encoding, such as cp1251.")] = None,
-    sheet: Annotated[str | None, Option(help="The sheet of a workbook.")] = None,
+    header: HeaderOption = None,
+    decimal: DecimalOption = None,
+    encoding: EncodingOption = None,
+    sheet: SheetOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Label the rows of a new camera, site or batch from labelled rows of another."""
-    from covgeo._files.atomic import replacing
     from covgeo._files.domains import read_domain
-    from covgeo._files.tables import Reading, write_csv
+    from covgeo._files.results import write_csv
+    from covgeo._files.tables import Reading
     from covgeo.cli._adaptation import Adaptation, as_proportions
 
-    _check_paths(list({path.resolve() for path in [*sources, target]}), output, None, plot)
+    check_outputs([*sources, target], output, plot=plot)
+    check_csv_name(output)
     reading = Reading(encoding, decimal, header, sheet)
-    with ExitStack() as stack:
-        drafts = {path: stack.enter_context(replacing(path)) for path in (output, plot) if path}
-        first = read_domain(sources[0], label, exclude or [], reading, like=None)
-        domains = [first] + [
-            read_domain(path, label, exclude or [], reading, like=first)
-            for path in [*sources[1:], target]
-        ]
-        if proportions:
-            domains = list(map(as_proportions, domains))
-        adaptation = Adaptation(domains[:-1], domains[-1], components, scale)
-        if output:
-            write_csv(drafts[output], *adaptation.table())
-        if plot:
-            adaptation.draw(drafts[plot])
+    first = read_domain(sources[0], label, exclude or [], reading, like=None)
+    domains = [first] + [
+        read_domain(path, label, exclude or [], reading, like=first)
+        for path in [*sources[1:], target]
+    ]
+    if proportions:
+        domains = list(map(as_proportions, domains))
+    adaptation = Adaptation(domains[:-1], domains[-1], components, scale)
+    if plot:
+        with figure_file(plot, (10, 8)) as figure:
+            adaptation.draw(figure)
+    if output:
+        write_csv(output, *adaptation.table())
     if as_json:
         print_json(adaptation.summary())
         return

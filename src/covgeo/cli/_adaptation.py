@@ -1,7 +1,6 @@
 """One run of `covgeo adapt`, and the ways to show it."""
 
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -94,12 +93,9 @@ class Adaptation:
             columns[name] = cells
         return list(columns), zip(*columns.values(), strict=True)
 
-    def draw(self, path: Path) -> None:
-        from matplotlib.figure import Figure
-
+    def draw(self, figure: Any) -> None:
         from covgeo import plot
 
-        figure = Figure(figsize=(10, 8), layout="constrained")
         angles, curve, before, after = figure.subplots(2, 2).flat
         Xs, Xt, model = self.Xs, self.Xt, self.model
         length = min(pca_basis(X, _CURVE_LENGTH).shape[1] for X in (Xs, Xt))
@@ -109,7 +105,6 @@ class Adaptation:
         plot.domains(Xs, Xt, ax=before).set_title("Before")
         moved = Xt @ model.components_.T * model.scale_ + model.shift_
         plot.domains(Xs @ model.components_.T, moved, ax=after).set_title("After")
-        figure.savefig(path, dpi=120)
 
 
 def as_proportions(domain: Domain) -> Domain:

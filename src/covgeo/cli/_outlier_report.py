@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -137,13 +136,10 @@ class Report:
             print()
             print_table([*shown, *_SCORES], rows)
 
-    def draw(self, detector: Any, path: Path) -> None:
-        from matplotlib.figure import Figure
-
+    def draw(self, detector: Any, figure: Any) -> None:
         from covgeo.plot._ellipses import ellipses
 
         assert self._sample
-        figure = Figure(figsize=(11, 5), layout="constrained")
         for ax, whiten in zip(figure.subplots(1, 2), (False, True), strict=True):
             ellipses(
                 self._sample.values,
@@ -157,7 +153,6 @@ class Report:
         drawn, scored = len(self._sample.values), self._rows - self._unscored
         if drawn < scored:
             figure.suptitle(f"{drawn:,} of {scored:,} rows: a random sample, and the most distant")
-        figure.savefig(path, dpi=120)
 
 
 class _Sample:

@@ -1,5 +1,6 @@
 """`covgeo outliers`: score the rows of tables by their Mahalanobis distance."""
 
+import os
 import tempfile
 from collections import deque
 from collections.abc import Sequence
@@ -10,8 +11,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
+from covgeo.cli._outputs import check_outputs, figure_file
 from covgeo.cli._scheduler import SchedulerOption, connected
 from covgeo.cli._shell import JsonFlag, print_json, say
+from covgeo.cli._table_options import (
+    DecimalOption,
+    EncodingOption,
+    ExcludeOption,
+    HeaderOption,
+    SheetOption,
+    check_csv_name,
+)
 
 if TYPE_CHECKING:
     from covgeo._files.screening import Part
@@ -29,9 +39,7 @@ def command(
     output: Annotated[
         Path | None, Option("--output", "-o", help="Write every row's score to this CSV file.")
     ] = None,
-    exclude: Annotated[
-        list[str] | None, Option(metavar="COLUMN", help="Leave out a column. Can be repeated.")
-    ] = None,
+    exclude: ExcludeOption = None,
     include: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Use a column that looks like an id.")
     ] = None,
@@ -48,25 +56,30 @@ def command(
     top: Annotated[int, Option(min=0, help="How many of the worst rows to print.")] = 10,
     save: Annotated[Path | None, Option(help="Save the fitted model to this file.")] = None,
     model: Annotated[Path | None, Option(help="Score with this saved model.")] = None,
-    plot: Annotated[Path | None, Option(help="Draw the rows to a PNG, SVG or PDF file.")] = None,
-    header: Annotated[
-        int | None, Option(min=0, metavar="LINE", help="The header's line, or 0 for no header.")
-    ] = None,
-    decimal: Annotated[str | None, Option(metavar=".|,", help="The decimal mark.")] = None,
-    encoding: Annotated[str | None, Option(help="The text encoding, such as cp1251.")] = None,
-    sheet: Annotated[str | None, Option(help="The sheet of a workbook.")] = None,
+    plot: Annotated[Path | None, Option(help="Draw the rows to a PNG, JPEG, SVG or PDF.")] = None,
+    header: HeaderOption = None,
+    decimal: DecimalOption = None,
+    encoding: EncodingOption = None,
+    sheet: SheetOption = None,
     scheduler: SchedulerOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Find the rows of a table that do not fit the others, and the column most to blame."""
+    # Arrow's own allocator holds on to finished Parquet pages. Arrow reads this when pandas loads.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     from covgeo._files import models, screening
     from covgeo._files.atomic import replacing
-    from covgeo._files.tables import Reading, write_csv
+    from covgeo._files.results import write_csv
+    from covgeo._files.tables import Reading
     from covgeo.cli._outlier_report import Report
     from covgeo.estimators._outliers import OutlierDetector
 
     reading = Reading(encoding, decimal, header, sheet)
-    _check_paths([*(tables or []), model], output, save, plot)
+    tables = tables or []
+    check_outputs([*tables, model], output, save, plot=plot)
+    check_csv_name(output)
+    if len({table.resolve() for table in tables}) < len(tables):
+        raise ValueError("A table is named twice, so its rows would count twice.")
     if model:
         detector = _saved_detector(model, robust, shrinkage, include, save)
     else:
@@ -77,9 +90,6 @@ def command(
         raise ValueError("--scheduler needs tables that the workers can read.")
 
     with ExitStack() as stack:
-        drafts = {
-            path: stack.enter_context(replacing(path)) for path in (output, save, plot) if path
-        }
         if not tables:
             tables = [_wine(Path(stack.enter_context(tempfile.TemporaryDirectory())))]
         names = screening.names_of(detector) if model else None
@@ -93,32 +103,20 @@ def command(
             detector = screening.fit(detector, parts, client)
         rows = report.rows(screening.score(detector, parts, client, training=not model))
         if output:
-            write_csv(drafts[output], report.header, rows)
+            # It stays a draft until all else has succeeded.
+            write_csv(stack.enter_context(replacing(output)), report.header, rows)
         else:
             deque(rows, maxlen=0)
         report.say_problems()
-        if save:
-            models.save(detector, drafts[save])
         if plot:
-            report.draw(detector, drafts[plot])
+            with figure_file(plot, (11, 5)) as figure:
+                report.draw(detector, figure)
+        if save:
+            models.save(detector, save)
     if as_json:
         print_json(report.summary())
     else:
         report.print_worst()
-
-
-def _check_paths(
-    inputs: Sequence[Path | None], output: Path | None, save: Path | None, plot: Path | None
-) -> None:
-    seen = set()
-    for path in filter(None, [*inputs, output, save, plot]):
-        if path.resolve() in seen:
-            raise ValueError(f"{path} is named twice. Each input and output needs its own file.")
-        seen.add(path.resolve())
-    if output and output.suffix.lower() in (".xlsx", ".xls", ".parquet", ".npy", ".tsv", ".json"):
-        raise ValueError(f"Scores are written as CSV. Try -o {output.with_suffix('.csv')}")
-    if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise ValueError(f"--plot writes PNG, SVG or PDF. Try --plot {plot.with_suffix('.png')}")
 
 
 def _amount(shrinkage: str | None) -> float | str:

@@ -125,12 +125,7 @@ class OutlierDetector(OutlierMixin, Estimator):
         Say `training=True` for rows that were fitted: they have pulled the fit toward themselves,
         so a smaller distance means as much.
         """
-        distances = self.distance(X)
-        if not training or self.support_ is None:
-            return self._law.p_values(distances, training)
-        # To a robust fit, the rows that it left out are new. It left out the least likely.
-        new, kept = (self._law.p_values(distances, each) for each in (False, True))
-        return np.where(new < LEFT_OUT, new, np.maximum(kept, LEFT_OUT))
+        return self._p_values(self.distance(X), training)
 
     def predict(self, X: ArrayLike, *, training: bool = False) -> np.ndarray:
         """-1 for the rows whose p-value is under `false_alarm_rate`, and 1 for the others."""
@@ -172,6 +167,13 @@ class OutlierDetector(OutlierMixin, Estimator):
         if self.shrinkage_ == 0:
             return DistanceLaw.exact(count, rank)
         return DistanceLaw.shrunk(count, self.moments_.covariance(), self.shrinkage_)
+
+    def _p_values(self, distances: np.ndarray, training: bool) -> np.ndarray:
+        if not training or self.support_ is None:
+            return self._law.p_values(distances, training)
+        # To a robust fit, the rows that it left out are new. It left out the least likely.
+        new, kept = (self._law.p_values(distances, each) for each in (False, True))
+        return np.where(new < LEFT_OUT, new, np.maximum(kept, LEFT_OUT))
 
     def _take(
         self, moments: Moments, X: np.ndarray | None = None, weights: np.ndarray | None = None
@@ -226,9 +228,9 @@ class OutlierDetector(OutlierMixin, Estimator):
         self._rate()
         check_shrinkage(self.shrinkage)
         rows = self._validated(X, reset, least=1 if reset else 0)
-        return rows, None if sample_weight is None else to_numpy(
-            as_weights(sample_weight, len(rows))
-        )
+        if sample_weight is None:
+            return rows, None
+        return rows, to_numpy(as_weights(sample_weight, len(rows)))
 
     def _rows(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
