@@ -48,6 +48,14 @@ def test_p_values_follow_the_beta_and_f_laws(rng):
     assert detector.set_params(false_alarm_rate=0.2).threshold_ ** 2 == pytest.approx(f.isf(0.2))
 
 
+def test_masked_entries_are_refused_not_used(rng):
+    X = gaussian(rng, 50, 3)
+    detector = OutlierDetector().fit(np.ma.array(X))
+    for method in detector.fit, detector.partial_fit, detector.predict:
+        with pytest.raises(ValueError, match="masked entries"):
+            method(np.ma.masked_greater(X, 1))
+
+
 @pytest.mark.parametrize(("n", "p"), [(15, 8), (200, 3)])
 def test_the_false_alarm_rate_is_met_however_few_the_rows(rng, n, p):
     assert_allclose(false_alarms(rng, OutlierDetector(), n, p, 400), 0.05, atol=0.01)

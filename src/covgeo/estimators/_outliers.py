@@ -10,7 +10,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from covgeo._linalg.arrays import ArrayLike, as_weights, check_fits, to_numpy
+from covgeo._linalg.arrays import ArrayLike, as_real, as_weights, check_fits, to_numpy
 from covgeo.covariance._distance_law import DistanceLaw
 from covgeo.covariance._moments import Moments
 from covgeo.covariance._robust import LEFT_OUT, corrected, robust_support
@@ -237,6 +237,8 @@ class OutlierDetector(OutlierMixin, Estimator):
         return self._validated(X, reset=False, least=0)
 
     def _validated(self, X: ArrayLike, reset: bool, least: int) -> np.ndarray:
+        if isinstance(X, np.ma.MaskedArray):  # scikit-learn would use what lies under the mask
+            X = as_real(X, "X")
         # covgeo finds NaN without a pass of its own, and names the row.
         return validate_data(
             self,
