@@ -163,3 +163,10 @@ def test_a_bad_archive_is_named(wine, cli, arrays, message):
     result = cli("adapt", "source.csv", "--target", "target.npz")
     assert result.exit_code == 1
     assert message in result.stderr
+
+
+@pytest.mark.parametrize("spelling", ["RED", "red.", "ｒｅｄ"])
+def test_a_class_in_two_spellings_is_pointed_out(wine, cli, spelling):
+    labels = np.resize(["red", "white", spelling], len(wine[0]))
+    wine[0].assign(label=labels).to_csv("source.csv", index=False)
+    assert "look like one class" in cli("adapt", "source.csv", "--target", "target.csv").stderr

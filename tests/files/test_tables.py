@@ -250,7 +250,13 @@ def test_ragged_rows_units_and_totals_are_reported_not_dropped(saved):
 
 @pytest.mark.parametrize(
     ("row", "named"),
-    [(",K,kg,pcs", True), ("-,[°C],,-", True), ("s,,,", False), ("s,x,1,2", False)],
+    [
+        (",K,kg,pcs", True),
+        (",[°C],,1/s", True),
+        (",-,-,-", True),
+        ("s,,,", False),
+        ("s,x,1,2", False),
+    ],
 )
 def test_a_row_of_units_is_named_as_the_cause(saved, row, named):
     header, *rows = lines()

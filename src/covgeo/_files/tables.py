@@ -131,7 +131,7 @@ class Table:
                     values[:, index] = cells.numbers(self._of(block, name), self._decimal[name])
                 faults = self._faults(block, values, features)
                 if first_row == 1 and 0 in faults and self._starts_with_units(block, features):
-                    faults[0] += ". It looks like a row of units under the header"
+                    faults[0] += ". It may be a row of units under the header"
                 if totals.ends(values):
                     faults[len(values) - 1] = "it is the total of the rows above"
                 problems = {
@@ -164,9 +164,7 @@ class Table:
         return block.columns[self._positions[name]]
 
     def _starts_with_units(self, block: Block, features: Sequence[str]) -> bool:
-        first = [
-            cell for name in features if not cells.is_missing(cell := self._of(block, name)[0])
-        ]
+        first = [cell for name in features if (cell := cells.text(self._of(block, name)[0]))]
         return self.has_header and 2 * sum(not cells.readings(cell) for cell in first) > len(first)
 
     def _faults(self, block: Block, values: np.ndarray, features: Sequence[str]) -> dict[int, str]:

@@ -1,5 +1,6 @@
 """One run of `covgeo adapt`, and the ways to show it."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -152,9 +153,9 @@ def _check_labels(source: Domain) -> None:
             f"{source.path} has {len(classes):,} classes in {len(blank):,} rows, which looks like "
             "a measurement or an id. Name the class with --label."
         )
-    folded = [name.casefold() for name in classes]
-    if alike := [name for name in classes if folded.count(name.casefold()) > 1]:
-        warn(f"In {source.path}, {listing(alike)} differ only in letter case and are kept apart.")
+    folded = [unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in classes]
+    if alike := [name for name, key in zip(classes, folded, strict=True) if folded.count(key) > 1]:
+        warn(f"In {source.path}, {listing(alike)} look like one class, but are kept apart.")
 
 
 def _in_spelling_of(classes: np.ndarray, target: Domain) -> np.ndarray:
