@@ -29,6 +29,18 @@ def blurred(images):
     return ndimage.gaussian_filter(images, (0, 1, 1))
 
 
+def turning_objects():
+    """Ten blobs with their own spots, seen at 72 angles. The domains hold alternate quadrants."""
+    rng, pixels = np.random.default_rng(0), np.linspace(-1, 1, 16)[:, None]
+    heights, around = rng.uniform(-1, 1, (2, 10, 1, 1, 60))
+    bearings = np.pi * (around + np.arange(72)[:, None, None] / 36)
+    rows = np.exp(-30 * (pixels - heights) ** 2)
+    columns = np.exp(-30 * (pixels - np.cos(bearings)) ** 2 + np.sin(bearings))
+    X, y = (rows @ columns.mT).reshape(720, -1), np.arange(720) // 72
+    seen = np.arange(720) % 36 < 18
+    return X[seen], y[seen], X[~seen], y[~seen]
+
+
 def cancer():
     X, y = datasets.load_breast_cancer(return_X_y=True)
     return halves(scale(X), y)
@@ -45,17 +57,15 @@ SHIFTED = {
     "faded": lambda: digits(lambda images: 0.3 * images + 5),
     "blurred, unbalanced": lambda: thinned(digits(blurred), np.geomspace(1, 0.1, 10)),
 }
-UNSHIFTED = {
+LITTLE_TO_GAIN = {
     "digits": digits,
     "unbalanced": lambda: thinned(digits(), np.geomspace(1, 0.1, 10)),
     "two classes, proportions reversed": lambda: thinned(cancer(), [1, 0.15]),
     "four features": lambda: thinned(halves(*datasets.load_iris(return_X_y=True)), [1, 0.2, 0.2]),
+    "wine in its own units": lambda: halves(*datasets.load_wine(return_X_y=True)),
+    "objects from other angles": turning_objects,
     "rings": lambda: halves(*datasets.make_circles(600, noise=0.08, factor=0.5, random_state=0)),
-}
-# The manual lists these as cases in which adaptation costs a few points.
-HARD = {
     "moved by a pixel": lambda: digits(lambda images: ndimage.shift(images, (0, 0, 1), order=1)),
-    "three classes of ten": lambda: thinned(digits(), [0, 1, 0, 1, 0, 0, 0, 0, 1, 0]),
 }
 
 
@@ -65,16 +75,22 @@ def test_it_clearly_beats_no_adaptation_on_shifted_digits(name):
     assert after >= before + 0.03
 
 
-@pytest.mark.parametrize("name", UNSHIFTED)
-def test_it_does_no_clear_harm_where_the_classes_have_not_moved(name):
-    before, after = accuracies(*UNSHIFTED[name]())
+@pytest.mark.parametrize("name", LITTLE_TO_GAIN)
+def test_it_does_no_clear_harm_where_there_is_little_to_gain(name):
+    before, after = accuracies(*LITTLE_TO_GAIN[name]())
     assert after >= before - 0.03
 
 
-@pytest.mark.parametrize("name", HARD)
-def test_it_does_not_collapse_where_it_cannot_help(name):
-    before, after = accuracies(*HARD[name]())
-    assert after >= before - 0.05
+def test_a_target_that_lacks_most_classes_costs_no_more_than_the_manual_says():
+    before, after = accuracies(*thinned(digits(), [0, 1, 0, 1, 0, 0, 0, 0, 1, 0]))
+    assert after >= before - 0.04
+
+
+def test_more_rows_than_landmarks_are_labelled_better_than_by_the_nearest_row():
+    X, y = datasets.load_digits(return_X_y=True)
+    noisy = X + np.random.default_rng(0).normal(0, 4, X.shape)
+    before, after = accuracies(*halves(noisy, y, size=898))
+    assert after >= before + 0.03
 
 
 def test_unseen_target_rows_are_predicted_as_well_as_seen_ones():

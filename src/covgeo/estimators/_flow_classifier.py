@@ -20,7 +20,9 @@ from covgeo.grassmann._arc import Arc
 from covgeo.grassmann._domains import check_count, check_ranks
 from covgeo.grassmann._principal import leading_directions, pca_basis, spread
 
-_ROUNDS = 10
+# Coarse to fine: a smooth fit outvotes wrong first guesses, and a close one restores the detail.
+_RIDGES = 1.0, 0.1, 0.01
+_ROUNDS = 10  # for each ridge
 _TILE = 2048
 
 
@@ -30,8 +32,8 @@ class GeodesicFlowClassifier(ClassifierMixin, Estimator):
     1. Both domains are mapped to the features of the geodesic flow kernel.
     2. The target is shifted and scaled onto the source, allowing for other class proportions.
     3. Each target row takes the label of its nearest source row.
-    4. Up to ten times, kernel ridge regression on both domains relabels each target row from all
-       rows but itself.
+    4. Kernel ridge regression on both domains relabels each target row from all rows but itself,
+       again and again, first with a smooth fit and then with closer ones.
 
     `n_components` is the dimension d of the subspaces. `None` takes twice the number of classes,
     at least 20, and at most the rank of the source.
@@ -110,38 +112,46 @@ def _self_train(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Landmarks, and their weights `(landmarks, classes)` in the final regression.
 
-    The regression of the class indicators has a ridge of 1 and is written on the landmarks alone
-    (Nyström). Its matrix does not depend on the labels, so it is factored once.
+    The regression of the class indicators is written on the landmarks alone. What they miss of a
+    row counts as that row's noise (Snelson and Ghahramani 2006), or a small ridge would overfit.
+    The matrix does not depend on the labels, so it is factored once for each ridge.
     """
     rows, labels = np.vstack([source, target]), np.concatenate([codes, guesses])
+    guesses, indicators = labels[len(source) :], np.eye(codes.max() + 1)
     landmarks = rows[spread_over_classes(labels, SAMPLE)]
-    normal = similarity(landmarks, landmarks)
-    for _, near in _tiles(rows, landmarks):
-        normal += near.T @ near
-    normal[np.diag_indices_from(normal)] *= 1 + 1e-9  # landmarks may coincide
-    lower = np.linalg.cholesky(normal)
-    leverage = np.concatenate(
-        [
-            np.square(scipy.linalg.solve_triangular(lower, near.T, lower=True)).sum(axis=0)
-            for _, near in _tiles(target, landmarks)
-        ]
-    )
+    prior = similarity(landmarks, landmarks) + 1e-6 * np.eye(len(landmarks))  # some may coincide
+    missed = 1 - _squared_lengths(rows, landmarks, np.linalg.cholesky(prior))
 
-    indicators = np.eye(codes.max() + 1)
-    sums = sum(near.T @ indicators[labels[tile]] for tile, near in _tiles(rows, landmarks))
-    guesses = labels[len(source) :]
-    for _ in range(_ROUNDS):
-        weights, before = scipy.linalg.cho_solve((lower, True), sums), guesses.copy()
-        # Indicators of unit length, or the largest class would grow with every round.
-        lengths = np.sqrt(np.bincount(labels))
-        for tile, near in _tiles(target, landmarks):
-            own = indicators[before[tile]]
-            # Without its own vote, a row cannot confirm its own mistake.
-            guesses[tile] = ((near @ weights - leverage[tile, None] * own) / lengths).argmax(axis=1)
-            sums += near.T @ (indicators[guesses[tile]] - own)
-        if np.array_equal(guesses, before):
-            break
+    for ridge in _RIDGES:
+        trust = 1 / (ridge + missed)[:, None]
+        normal, sums = prior.copy(), np.zeros((len(landmarks), len(indicators)))
+        for tile, near in _tiles(rows, landmarks):
+            sums += near.T @ (trust[tile] * indicators[labels[tile]])
+            near *= np.sqrt(trust[tile])
+            normal += near.T @ near
+        lower, trust = np.linalg.cholesky(normal), trust[len(source) :]
+        leverage = trust * _squared_lengths(target, landmarks, lower)[:, None]
+        for _ in range(_ROUNDS):
+            weights, before = scipy.linalg.cho_solve((lower, True), sums), guesses.copy()
+            # Indicators of unit length, or the largest class would grow with every round.
+            lengths = np.sqrt(np.bincount(labels))
+            for tile, near in _tiles(target, landmarks):
+                own = indicators[before[tile]]
+                # Without its own vote, a row cannot confirm its own mistake.
+                guesses[tile] = ((near @ weights - leverage[tile] * own) / lengths).argmax(axis=1)
+                sums += near.T @ (trust[tile] * (indicators[guesses[tile]] - own))
+            if np.array_equal(guesses, before):
+                break
     return landmarks, scipy.linalg.cho_solve((lower, True), sums)
+
+
+def _squared_lengths(rows: np.ndarray, landmarks: np.ndarray, lower: np.ndarray) -> np.ndarray:
+    """kᵀ (L Lᵀ)⁻¹ k for each row's similarities k to the landmarks."""
+    solved = (
+        scipy.linalg.solve_triangular(lower, near.T, lower=True)
+        for _, near in _tiles(rows, landmarks)
+    )
+    return np.concatenate([np.square(tile).sum(axis=0) for tile in solved])
 
 
 def _tiles(rows: np.ndarray, landmarks: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
