@@ -83,11 +83,22 @@ def test_shots_of_one_part_are_held_out_together_as_in_real_refits(pooled):
     np.testing.assert_allclose(found, np.sort(np.concatenate(refits)), rtol=1e-9)
 
 
-def test_repeated_shots_do_not_raise_the_false_alarms():
+def test_repeated_shots_are_reported_and_do_not_raise_the_false_alarms(caplog):
     images, new = shots(GOOD[:20], 3)[0], parts(100, seed=9)
     grouped, alone = (padim(ridge=1e-4, group_repeats=each).fit(images) for each in (True, False))
+    assert "60 of 60 good images look like repeated shots" in caplog.text
     assert np.mean(grouped.score(new) > grouped.threshold) < 0.1
     assert np.mean(alone.score(new) > alone.threshold) > 0.9
+
+
+@either_kind
+@pytest.mark.parametrize("group_repeats", [False, True])
+def test_exact_copies_are_held_out_together_however_many(pooled, group_repeats):
+    shown = np.repeat(np.arange(5), [1, 2, 4, 10, 30])
+    settings = {"pooled": pooled, "group_repeats": group_repeats, "false_alarm_rate": 0.2}
+    refits = [padim(**settings).fit(GOOD[shown[shown != i]]).score(GOOD[i]) for i in range(5)]
+    found = padim(**settings).fit(GOOD[shown]).good_scores
+    np.testing.assert_allclose(found, np.sort(np.ravel(refits)), rtol=1e-9)
 
 
 def test_variants_of_a_product_are_not_taken_for_repeated_shots():

@@ -44,8 +44,8 @@ def fit(
     as_json: JsonFlag = False,
 ) -> None:
     """Learn what good parts look like. To add images later, fit them and use `covgeo merge`."""
-    from covgeo._files.atomic import replacing
     from covgeo._files.models import save
+    from covgeo.cli._outputs import check_outputs
     from covgeo.vision import PaDiM
     from covgeo.vision._images import find_images
     from covgeo.vision._truth import split_of
@@ -60,9 +60,9 @@ def fit(
         device=device,
     )
     paths = find_images(split_of(folder, "train"))
-    with replacing(output) as draft:  # entered first, so that a bad path does not cost the fit
-        save(model.partial_fit(progress(paths, f"Learning from {len(paths)} files")), draft)
-        threshold = model.threshold
+    check_outputs(paths, output)
+    threshold = model.partial_fit(progress(paths, f"Learning from {len(paths)} files")).threshold
+    save(model, output)
     summary = {
         "images": model.count,
         "unreadable": len(paths) - model.count,

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from covgeo.covariance import Moments
-from covgeo.vision._held_out import Group, from_each_position, from_pooled, with_repeats
+from covgeo.vision._held_out import from_each_position, from_pooled, with_repeats
 
 _BATCH = 32  # images: enough to repay a pass over the covariances
 
@@ -64,16 +64,21 @@ class Gaussians:
         return Gaussians(self.pooled, self.moments + other.moments, sample)
 
     def held_out_distances(self, ridge: float, group_repeats: bool) -> Iterator[np.ndarray]:
-        """For each image of the sample, its distances from a fit to the other images."""
+        """For each different image of the sample, its distances from a fit to the other images."""
         features = [example.features for example in self.sample]
-        groups: list[Group] = (
-            with_repeats(features) if group_repeats else [[image] for image in range(len(features))]
-        )
-        if repeats := sum(len(group) > 1 for group in groups):
-            logging.getLogger("covgeo").info(
-                f"{repeats} of {len(groups)} good images look like repeated shots of a part. "
-                "Such shots were held out together to set the threshold."
-            )
+        copies: dict[int, list[int]] = {}
+        for image, example in enumerate(self.sample):
+            copies.setdefault(example.key, []).append(image)
+        groups = list(copies.values())
+        if group_repeats:
+            shots = with_repeats([features[first] for first, *_ in groups])
+            groups = [[image for shot in part for image in groups[shot]] for part in shots]
+            if repeats := sum(len(part) > 1 for part in shots):
+                logging.getLogger("covgeo").warning(
+                    f"{repeats} of {len(shots)} good images look like repeated shots of a part, "
+                    "and were held out together, which raises the threshold. If each image shows "
+                    "another part, use group_repeats=False (--no-group-repeats)."
+                )
         distances = from_pooled if self.pooled else from_each_position
         return distances(self.moments, ridge, features, groups)
 

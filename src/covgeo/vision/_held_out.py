@@ -37,7 +37,7 @@ def with_repeats(features: Sequence[np.ndarray]) -> list[Group]:
     for image, cosines in enumerate(products / lengths / lengths[:, None]):
         others = np.argsort(-cosines, kind="stable")
         others = others[others != image][:most]
-        gaps = (1 - cosines[others]).clip(min=1e-6)  # exact copies differ by rounding only
+        gaps = (1 - cosines[others]).clip(min=1e-6)  # near copies differ by rounding only
         ends = np.flatnonzero((gaps[:-1] < 1 - _ALIKE) & (gaps[1:] > _APART * gaps[:-1]))
         groups.append([image, *others[: ends.max(initial=-1) + 1]])
     return groups
@@ -61,7 +61,7 @@ def from_each_position(
         identity = np.eye(k)
         A = identity + 1 / (n - k)
         members = [image for group in groups if len(group) == k for image in group]
-        for span in spans(len(members), 24 // k * k):
+        for span in spans(len(members), max(24 // k, 1) * k):
             white = metric.whiten(np.stack([features[image] for image in members[span]]))
             white = np.moveaxis(white.reshape(-1, k, *white.shape[1:]), 1, -2)
             QA = white @ white.mT @ A

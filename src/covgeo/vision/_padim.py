@@ -74,7 +74,7 @@ class PaDiM:
         pooled: Use one Gaussian for all positions, for textures and parts that are not aligned.
         false_alarm_rate: The share of good parts that may score above `threshold`.
         group_repeats: When setting the threshold, hold out images that look like shots of one part
-            together. If false, each image is held out alone.
+            together. If false, only exact copies are.
         random_state: The seed of the projection. Models merge only if it is the same.
         device: Where torch runs the backbone.
 
@@ -167,6 +167,7 @@ class PaDiM:
         """Sorted scores of good images, each as a model fitted without it would give.
 
         They cover every image up to 200 (or 4 / `false_alarm_rate`), and a uniform sample beyond.
+        Exact copies of an image count once.
         """
         gaussians = _enough(self._gaussians)
         distances = gaussians.held_out_distances(self._ridge, self._settings.group_repeats)
