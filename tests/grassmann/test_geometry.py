@@ -196,6 +196,8 @@ E3 = np.eye(3)
         ("distance", (E3[:, :1], E3[:, :2]), "different dimensions"),
         ("distance", (E3[:2], E3[:2]), "transpose"),
         ("distance", ([E3] * 2, [E3] * 3), "do not broadcast"),
+        ("geodesic", ([E3] * 2, E3, [0, 0.5, 1]), r"do not broadcast.* t has \(3,\)"),
+        ("exp_map", ([0 * E3] * 2, [E3] * 3), "do not broadcast"),
         ("distance", (E3, [E3, np.ones((3, 3))]), r"columns of B\[1\] are not independent"),
         ("distance", (E3 * 1j, E3), "Complex"),
         ("flow_factor", (np.zeros((3, 1)), E3[:, :1]), "columns of A are not independent"),

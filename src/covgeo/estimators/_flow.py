@@ -26,14 +26,11 @@ class _Flow(LinearMap):
     __metadata_request__fit: ClassVar = {"X_target": True}
 
     n_components: int | Literal["auto"] | None
-    source_basis: Literal["pca", "pls"]
 
     def _fit_arc(
-        self, X: ArrayLike, y: ArrayLike, X_target: ArrayLike
+        self, X: ArrayLike, y: ArrayLike, X_target: ArrayLike, source_basis: str = "pca"
     ) -> tuple[Arc, np.ndarray, np.ndarray, np.ndarray | None]:
         """The geodesic, and the validated source, target and class codes that it came from."""
-        if self.source_basis not in ("pca", "pls"):
-            raise ValueError(f"source_basis must be 'pca' or 'pls', not {self.source_basis!r}.")
         if self._uses_labels():
             source, _, codes = labelled_rows(self, X, y)
         else:
@@ -49,12 +46,12 @@ class _Flow(LinearMap):
             check_count(wanted, "n_components, if not None or 'auto',")
             least = most = wanted
         end = pca_basis(target, most)
-        if wanted == "auto" or self.source_basis == "pca":
+        if wanted == "auto" or source_basis == "pca":
             start = pca_basis(source, most)
         if wanted == "auto":
             check_ranks(least, "n_components", source=start, target=end)
             most = _first_full_disagreement(source, target, start, end)
-        if codes is not None and self.source_basis == "pls":
+        if codes is not None and source_basis == "pls":
             start = pls_basis(source, codes, most)
         check_ranks(least, "n_components", source=start, target=end)
 
@@ -64,7 +61,7 @@ class _Flow(LinearMap):
         return arc, source, target, codes
 
     def _uses_labels(self) -> bool:
-        return self.source_basis == "pls"
+        raise NotImplementedError
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -102,7 +99,9 @@ class GeodesicFlowKernel(_Flow):
 
     def fit(self, X: ArrayLike, y: ArrayLike = None, X_target: ArrayLike = None) -> Self:
         """Learn from source rows `(n, D)` and target rows `(m, D)`. Only PLS needs `y` `(n,)`."""
-        arc, *_ = self._fit_arc(X, y, X_target)
+        if self.source_basis not in ("pca", "pls"):
+            raise ValueError(f"source_basis must be 'pca' or 'pls', not {self.source_basis!r}.")
+        arc, *_ = self._fit_arc(X, y, X_target, self.source_basis)
         self.components_ = arc.flow_factor().T.copy()
         return self
 
@@ -111,14 +110,17 @@ class GeodesicFlowKernel(_Flow):
         features = self._mapped(X)
         return features @ (features if Y is None else self._mapped(Y)).T
 
+    def _uses_labels(self) -> bool:
+        return self.source_basis == "pls"
+
 
 class SampledGeodesicFlow(_Flow):
     """Projections on subspaces along the geodesic, side by side (Gopalan, Li and Chellappa 2011).
 
-    `n_components` and `source_basis` are as in `GeodesicFlowKernel`. The `n_subspaces` subspaces
-    are evenly spaced and include both ends, which gives `n_subspaces * d` features. These have
-    rank 2d at most. `n_outputs` reduces them to that many, by `reduction`: `"pca"` of both
-    domains, or `"pls"` of the labelled source.
+    `n_components` is as in `GeodesicFlowKernel`. The `n_subspaces` subspaces are evenly spaced and
+    include both ends, which gives `n_subspaces * d` features. These have rank 2d at most.
+    `n_outputs` reduces them to that many, by `reduction`: `"pca"` of both domains, or `"pls"` of
+    the labelled source.
 
     Fitted: `components_` `(features, D)`, `n_components_` and `angles_`.
     """
@@ -126,14 +128,12 @@ class SampledGeodesicFlow(_Flow):
     def __init__(
         self,
         n_components: int | Literal["auto"] | None = None,
-        source_basis: Literal["pca", "pls"] = "pca",
         *,
         n_subspaces: int = 10,
         n_outputs: int | None = None,
         reduction: Literal["pca", "pls"] = "pca",
     ) -> None:
         self.n_components = n_components
-        self.source_basis = source_basis
         self.n_subspaces = n_subspaces
         self.n_outputs = n_outputs
         self.reduction = reduction
@@ -158,7 +158,7 @@ class SampledGeodesicFlow(_Flow):
         return self
 
     def _uses_labels(self) -> bool:
-        return super()._uses_labels() or (self.reduction == "pls" and self.n_outputs is not None)
+        return self.reduction == "pls" and self.n_outputs is not None
 
 
 def target_rows(estimator: Any, source: np.ndarray, X_target: ArrayLike) -> np.ndarray:
@@ -166,7 +166,8 @@ def target_rows(estimator: Any, source: np.ndarray, X_target: ArrayLike) -> np.n
     if X_target is None:
         raise ValueError(
             f"{type(estimator).__name__} needs unlabelled rows of the target domain. Call "
-            "fit(X, y, X_target=...), or in a Pipeline, fit(X, y, stepname__X_target=...)."
+            "fit(X, y, X_target=...), or in a Pipeline, fit(X, y, stepname__X_target=...) with "
+            "rows that the earlier steps have already transformed."
         )
     target = check_array(X_target, dtype=np.float64, input_name="X_target")
     check_same_features(source, target)

@@ -59,11 +59,17 @@ def as_bases(same_dimension: bool = True, **named: ArrayLike) -> tuple[Array, Ar
             f"{shapes}: no path joins subspaces of different dimensions. "
             "Cut both to the same number of columns, or use principal_angles."
         )
-    try:
-        np.broadcast_shapes(first.shape[:-2], second.shape[:-2])
-    except ValueError:
-        raise ValueError(f"{shapes}: the stacks do not broadcast.") from None
+    check_stacks(**dict(zip(named, (first, second), strict=True)))
     return first, second
+
+
+def check_stacks(**named: Array) -> None:
+    stacks = {name: tuple(matrices.shape[:-2]) for name, matrices in named.items()}
+    try:
+        np.broadcast_shapes(*stacks.values())
+    except ValueError:
+        listed = ", ".join(f"{name} has {stack}" for name, stack in stacks.items())
+        raise ValueError(f"The stacks do not broadcast: {listed}.") from None
 
 
 def _first(name: str, flags: Array) -> str:

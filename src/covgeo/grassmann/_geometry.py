@@ -10,7 +10,7 @@ from covgeo._linalg.arrays import (
     precision,
 )
 from covgeo.grassmann._arc import Arc, angles_between
-from covgeo.grassmann._bases import as_bases, as_basis, as_finite
+from covgeo.grassmann._bases import as_bases, as_basis, as_finite, check_stacks
 
 
 @keeps_tensors
@@ -47,7 +47,9 @@ def geodesic(A: ArrayLike, B: ArrayLike, t: ArrayLike) -> Array:
            [0.5  ]])
     """
     A, B = as_bases(A=A, B=B)
-    return Arc.between(A, B).at(like(as_finite(t, "t"), A)[..., None, None])
+    t = like(as_finite(t, "t"), A)[..., None, None]
+    check_stacks(A=A, B=B, t=t)
+    return Arc.between(A, B).at(t)
 
 
 @keeps_tensors
@@ -71,6 +73,7 @@ def exp_map(V: ArrayLike, base: ArrayLike) -> Array:
             f"V is {tuple(V.shape)} and base is {tuple(base.shape)}. "
             "Give V the shape of base, as log_map does."
         )
+    check_stacks(V=V, base=base)
     norm, inside = namespace(V).linalg.matrix_norm, base.mT @ V
     if (norm(inside) > rounding**0.5 * (1 + norm(V))).any():
         raise ValueError(
