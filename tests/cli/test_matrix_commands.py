@@ -52,7 +52,9 @@ def test_files_as_people_save_them_give_one_table(cli, trials, rng):
     savemat("cube.mat", {"covs": X[:4].transpose(1, 2, 0)})
     np.savez("unnamed.npz", X)
     np.save("plain.npy", X)
-    for name in "last.mat", "cells.mat", "chars.mat":
+    savemat("struct.mat", {"data": {"covs": X, "labels": y}, "subject": "S01"})
+    np.savez("notes.npz", covs=X, labels=y, subject=3, notes={"rate": 256})
+    for name in "last.mat", "cells.mat", "chars.mat", "struct.mat", "notes.npz":
         assert correct(cli("classify", name, "--metric=airm", "--model=mdm", "--json")) == [60]
     for name, count in ("last.mat", 60), ("cube.mat", 4), ("unnamed.npz", 60), ("plain.npy", 60):
         assert cli("distances", name, "-o", "table.npy").exit_code == 0
@@ -115,6 +117,8 @@ def test_lost_rank_is_named_with_the_flag_that_mends_it(cli, trials):
         ("classify data.npz --neighbors 25", "Lower --neighbors"),
         ("classify data.npz --metric cosine", "Unknown metric"),
         ("classify data.npz --plot a.doc", "must end in .png"),
+        ("classify data.npz --estimator mcd", "Unknown estimator"),
+        ("distances eeglab.mat -o table.npy", "trials first or last"),
         ("cluster bare.npz", "with -k"),
         ("cluster data.npz -k 61", "Use fewer"),
         ("distances data.npz -o data.npz", "overwritten"),
@@ -129,6 +133,7 @@ def test_bad_input_gets_a_short_message(arguments, words, cli, trials, tmp_path)
     (tmp_path / "cut.mat").write_bytes((tmp_path / "whole.mat").read_bytes()[:100])
     (tmp_path / "empty.npz").touch()
     np.savez("objects.npz", covs=X, labels=y.astype(object))
+    savemat("eeglab.mat", {"epochs": np.ones((8, 200, 60))})
     np.savez("rows.npz", X=np.ones((3, 2)))
     np.savez("bare.npz", covs=X)
     np.savez("short.npz", covs=X, labels=y[1:])

@@ -136,7 +136,7 @@ def test_recenter_whitens_known_groups_by_their_old_mean_and_new_ones_by_their_o
     for group in whitened.reshape(3, 4, 3, 3):
         assert_allclose(spd.mean(group), np.eye(3), atol=1e-9)
     assert_allclose(model.transform(X[:1], ["a"]), whitened[:1])
-    with pytest.raises(ValueError, match="Group 'c' has 1 sample"):
+    with pytest.raises(ValueError, match="Group c has 1 sample"):
         model.transform(X[:1], ["c"])
     with pytest.warns(UserWarning, match="one new group"):
         assert_allclose(model.transform(X[8:]), whitened[8:])
@@ -179,3 +179,11 @@ def test_projection_after_average_referencing_is_exact_in_mixed_units(dtype, rng
     epochs[4, 0] *= 2
     with pytest.warns(UserWarning, match=r"X\[4\], leave the subspace"):
         model.transform(epochs)
+
+
+def test_groups_may_be_dates_in_any_resolution(rng, tmp_path):
+    X, days = wishart(rng, 6, 2), np.repeat(np.array(["2026-01-05", "2026-01-06"], "M8[D]"), 3)
+    model = Recenter()
+    expected = model.fit_transform(X, groups=days.astype("M8[ns]"))
+    covgeo.save(model, tmp_path / "model")
+    assert_allclose(covgeo.load(tmp_path / "model").transform(X[2:4], days[2:4]), expected[2:4])

@@ -130,6 +130,8 @@ def test_the_indefinite_diffusion_tensors_are_found_and_mended(data):
         (lambda: spd.logm(np.ones((4, 3, 100))), r"covariances\(epochs\)"),
         (lambda: spd.logm(np.ma.masked_less(A, 0.3)), "masked"),
         (lambda: spd.expm(800 * A), "range"),
+        (lambda: spd.expm(-800 * A), "range"),
+        (lambda: spd.powm(1e-200 * A, 2), "range"),
         (lambda: spd.expm(np.triu(A)), "not symmetric"),
         (lambda: spd.powm(A, np.nan), "exponent"),
         (lambda: spd.geodesic(A, B, np.inf), "t must be finite"),

@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose
 from samples import exact_airm, in_units, scaled_error, wishart, with_spectrum
 
 from covgeo import spd
+from covgeo.estimators import TangentSpace
 
 
 def residual(centre, X):
@@ -78,3 +79,20 @@ def test_a_metric_of_ones_own_gets_means_geodesics_tables_and_search(own, chart,
     assert_allclose(spd.NeighborIndex(X, own).query(X, 4)[0], np.sort(table)[:, :4])
     with pytest.raises(NotImplementedError, match=type(own).__name__):
         spd.transport(X[0], X[1], X[2], own)
+
+
+@pytest.mark.parametrize("order", [[0, 1, 2], [2, 0, 1], [1, 2, 0]])
+def test_bures_wasserstein_keeps_the_faint_channels_of_mixed_units(order, rng, path):
+    X = in_units(wishart(rng, 20, 6), np.tile(np.array([1e-26, 1e-22, 1e-10])[order], 2))
+    name = "bures_wasserstein"
+    centre = spd.mean(X, name)
+    assert scaled_error(centre + spd.log_map(X, centre, name).mean(axis=0), centre) < 1e-8
+    assert spd.distance(spd.exp_map(spd.log_map(X, X[0], name), X[0], name), X).max() < 1e-9
+    space = TangentSpace(name)
+    assert spd.distance(space.inverse_transform(space.fit_transform(X)), X).max() < 1e-9
+
+
+def test_a_tiny_weight_on_a_huge_matrix_counts_in_either_place():
+    for step in 1, -1:
+        X, weights = [[[1e20]], [[1.0]]][::step], [1e-20, 1][::step]
+        assert_allclose(spd.mean(X, "euclidean", sample_weight=weights), 2)

@@ -169,3 +169,17 @@ def test_a_bad_tensor_is_named(tensor, rng):
     for function in spd.logm, spd.mean:
         with pytest.raises(NotPositiveDefiniteError, match=r"X\[3\] is not positive"):
             function(tensor(X))
+
+
+def test_the_matrices_choose_the_dtype_and_may_come_as_a_list(tensor, rng):
+    X = wishart(rng, 3, 2)
+    assert spd.geodesic(X[0], X[1], tensor(0.5, torch.float32)).dtype == torch.float64
+    centre = spd.mean(list(tensor(X, torch.float32)), sample_weight=tensor([1, 2, 3]))
+    assert (centre.dtype, centre.requires_grad) == (torch.float32, True)
+
+
+def test_a_result_that_underflows_its_dtype_is_an_error(tensor):
+    for function, values in (spd.expm, -200 * np.eye(2)), (covariances, [[0, 1e-25]]):
+        assert function(tensor(values)).any()
+        with pytest.raises(ValueError, match="under the range of float32"):
+            function(tensor(values, torch.float32))

@@ -3,6 +3,7 @@
 import os
 import zipfile
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +25,7 @@ def read_arrays(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
             if suffix == ".mat":
                 return _matlab_arrays(file)
             found = np.load(file)
-            return {"X": found} if isinstance(found, np.ndarray) else dict(found)
+            return {"X": found} if isinstance(found, np.ndarray) else _plain_arrays(found)
         except NotImplementedError:
             raise ValueError(f"{path} is a MATLAB 7.3 file. Save it again with -v7.") from None
         except (*_DAMAGE, MatReadError) as error:
@@ -36,10 +37,26 @@ def read_arrays(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
             raise ValueError(f"Cannot read {path}: {cause}.") from None
 
 
+def _plain_arrays(archive: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Python objects are not unpickled. An empty array of dtype object stands for each."""
+    arrays = {}
+    for name in archive:
+        try:
+            arrays[name] = archive[name]
+        except ValueError as error:
+            if "pickle" not in str(error):
+                raise
+            arrays[name] = np.empty(0, object)
+    return arrays
+
+
 def _matlab_arrays(file: object) -> dict[str, np.ndarray]:
     from scipy.io import loadmat
 
     arrays = {name: value for name, value in loadmat(file).items() if not name.startswith("__")}
+    for value in list(arrays.values()):
+        if value.dtype.names and value.size == 1:  # the fields of a struct count as arrays
+            arrays = {field: value[field].item() for field in value.dtype.names} | arrays
     for name, value in arrays.items():
         if value.dtype.kind == "U":  # the rows of a character matrix are padded to one length
             arrays[name] = np.char.rstrip(value)

@@ -42,6 +42,11 @@ def read_trials(path: str | os.PathLike[str]) -> Trials:
             f"{path} has {len(values)} trials in {name!r}, but "
             f"{(counts - {len(values)}).pop()} labels or groups. Give one for each trial."
         )
+    if not counts and str(path).lower().endswith(".mat") and values.shape[1] > values.shape[2]:
+        raise ValueError(
+            f"{name!r} in {path} is {values.shape}, and could have its trials first or last. "
+            "Add 'labels', or save it as trials × channels × times."
+        )
     square = values.shape[1] == values.shape[2]
     are_epochs = name.lower() == "epochs" or not (square or name.lower() in _MATRIX_NAMES)
     return Trials(name, values, are_epochs, labels, groups)
@@ -54,10 +59,13 @@ def _first_of(wanted: tuple[str, ...], arrays: dict[str, np.ndarray]) -> str | N
 def _column(
     arrays: dict[str, np.ndarray], names: tuple[str, ...], path: object
 ) -> np.ndarray | None:
-    if (name := _first_of(names, arrays)) is None:
+    # A single value, such as a person's number, describes the file and not its trials.
+    if (name := _first_of(names, arrays)) is None or arrays[name].size == 1:
         return None
     column = arrays[name]
-    if column.size not in column.shape or column.dtype == object:
+    if column.dtype == object:
+        raise ValueError(f"{name!r} in {path} holds Python objects. Save plain numbers or text.")
+    if column.size not in column.shape:
         raise ValueError(f"{name!r} in {path} must be one number or word for each trial.")
     column = column.ravel()
     if column.dtype.kind == "f" and not np.isfinite(column).all():

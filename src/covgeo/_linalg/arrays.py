@@ -1,6 +1,7 @@
 """What a caller passes becomes a float64 array or tensor here, and goes back as it came."""
 
 import functools
+import inspect
 import math
 import os
 import sys
@@ -14,6 +15,7 @@ ArrayLike: TypeAlias = Any  # the same, or anything that np.asarray takes
 Parameters = ParamSpec("Parameters")
 
 EPSILON = sys.float_info.epsilon
+_COEFFICIENTS = "t", "exponent", "strength", "sample_weight"  # these do not choose a dtype
 _NUMPY = np.ndarray, np.generic
 
 
@@ -44,7 +46,7 @@ def as_real(values: ArrayLike, name: str) -> Array:
             values = np.asarray(values)
             is_complex = values.dtype.kind == "c"
             if values.dtype.kind not in "fiubc":
-                values = values.astype(np.float64)
+                values = np.array(values.tolist(), np.float64)  # also a Series of matrices
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name} must be numbers in an array of one shape: {error}") from None
     if is_complex:
@@ -98,17 +100,27 @@ def keeps_tensors(function: Callable[Parameters, Array]) -> Callable[Parameters,
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Array:
-        tensors = [value for value in (*args, *kwargs.values()) if is_tensor(value)]
-        if not tensors:
+        if not any(map(_holds_tensors, (*args, *kwargs.values()))):
             return function(*args, **kwargs)
-
-        def moved(value: Any) -> Any:
-            return like(value, tensors[0]) if isinstance(value, np.ndarray | list) else value
-
-        result = function(*map(moved, args), **{k: moved(v) for k, v in kwargs.items()})
-        return in_dtype_of(result, tensors)
+        torch, bound = sys.modules["torch"], inspect.signature(function).bind(*args, **kwargs)
+        given = {
+            name: torch.stack(list(value))
+            if _holds_tensors(value) and not is_tensor(value)
+            else value
+            for name, value in bound.arguments.items()
+        }
+        tensors = {name: value for name, value in given.items() if is_tensor(value)}
+        for name, value in given.items():
+            if isinstance(value, np.ndarray | list):
+                given[name] = like(value, next(iter(tensors.values())))
+        data = [value for name, value in tensors.items() if name not in _COEFFICIENTS]
+        return in_dtype_of(function(**given), data)
 
     return wrapper
+
+
+def _holds_tensors(value: object) -> bool:
+    return is_tensor(value[0] if isinstance(value, list | tuple) and value else value)
 
 
 def in_dtype_of(result: Array, tensors: Sequence[Array]) -> Array:

@@ -12,6 +12,7 @@ from covgeo._linalg.arrays import (
     ArrayLike,
     as_float64,
     as_real,
+    is_tensor,
     namespace,
     precision,
     to_numpy,
@@ -151,4 +152,15 @@ def finite(result: Array, what: str) -> Array:
     values = raw(result)
     if 0 not in values.shape and not -math.inf < values.min() <= values.max() < math.inf:
         raise ValueError(f"{what} is beyond the range of float64. Change the units.")
+    return result
+
+
+def representable(result: Array, given: ArrayLike, exact_zeros: bool = False) -> Array:
+    """Positive definite matrices that neither overflow nor, in the dtype of `given`, underflow."""
+    narrow = is_tensor(given) and given.is_floating_point()
+    limits = namespace(given).finfo(given.dtype) if narrow else np.finfo(float)
+    variances = diagonal(raw(finite(result, "The result")))
+    lost = variances < limits.smallest_normal
+    if (lost & (variances != 0) if exact_zeros else lost).any():
+        raise ValueError(f"The result is under the range of {limits.dtype}. Change the units.")
     return result

@@ -5,6 +5,7 @@ pairs and pairs with a wide spectrum each have a careful path of their own.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -30,22 +31,33 @@ def relative_frame(P: Points, Q: Points) -> tuple[Array, Array, Array]:
     Where the variances of Q differ from those of P by very unlike factors, the channels are put
     in the order of those factors first. Substitution then only ever adds small rows to large ones.
     """
-    xp = namespace(P.matrices)
-    growth = xp.log(diagonal(detached(Q.matrices))) - xp.log(diagonal(detached(P.matrices)))
-    graded = xp.max(growth, axis=-1) - xp.min(growth, axis=-1) > _GRADED
+    P, Q, back = in_order(P, Q, log_variances(Q) - log_variances(P))
+    root = P.inverse @ Q.cholesky
+    return back(P.cholesky), back(P.inverse.mT).mT, root
+
+
+def in_order(P: Points, Q: Points, logs: Array) -> tuple[Points, Points, Callable[[Array], Array]]:
+    """The points with their channels in the order of `logs`, and a function that puts rows back.
+
+    A pair whose `logs` are much alike is left as it is.
+    """
+    xp = namespace(logs)
+    graded = xp.max(logs, axis=-1) - xp.min(logs, axis=-1) > _GRADED
     if not graded.any():
-        return P.cholesky, P.inverse, P.inverse @ Q.cholesky
-    order = xp.argsort(growth * graded[..., None], axis=-1, stable=True)[..., None]
-    back = xp.argsort(order, axis=-2)
+        return P, Q, lambda rows: rows
+    order = xp.argsort(logs * graded[..., None], axis=-1, stable=True)[..., None]
 
     def reordered(points: Points) -> Points:
-        matrices = xp.broadcast_to(points.matrices, (*growth.shape, P.order))
+        matrices = xp.broadcast_to(points.matrices, (*logs.shape, P.order))
         rows = xp.take_along_axis(matrices, order, axis=-2)
         return factor(xp.take_along_axis(rows, order.mT, axis=-1))
 
-    P, Q = reordered(P), reordered(Q)
-    frame = xp.take_along_axis(P.cholesky, back, axis=-2)
-    return frame, xp.take_along_axis(P.inverse, back.mT, axis=-1), P.inverse @ Q.cholesky
+    back = xp.argsort(order, axis=-2)
+    return reordered(P), reordered(Q), lambda rows: xp.take_along_axis(rows, back, axis=-2)
+
+
+def log_variances(points: Points) -> Array:
+    return namespace(points.matrices).log(diagonal(detached(points.matrices)))
 
 
 @np.errstate(all="ignore")

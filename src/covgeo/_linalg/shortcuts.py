@@ -15,6 +15,7 @@ from covgeo._linalg.pencil import CLOSE
 
 # The most rows in all the matrices of a job. A single matrix may have any number.
 _MOST_ROWS = 128
+_TRIPWIRE = 1e60  # times this, the precision of a variance near underflow overflows, and fails
 _LOG_SPREAD = -math.log(TRUSTED_FLATNESS)
 
 
@@ -62,10 +63,9 @@ def quick_airm(A: ArrayLike, B: ArrayLike) -> np.ndarray | None:
         logs = np.log(np.linalg.eigvalsh(roots.mT @ roots))
     except ValueError:
         return None
-    # The factor makes variances near the end of float64's range overflow, and so fail the test.
-    conditions = np.vecdot(np.vecdot(inverse, 1e60 * inverse), A.diagonal(0, -2, -1))
+    conditions = np.vecdot(np.vecdot(inverse, _TRIPWIRE * inverse), A.diagonal(0, -2, -1))
     distances = np.sqrt(np.vecdot(logs, logs))
-    sound = _between(CLOSE, distances, 100) and _between(0, conditions, 1e7 * 1e60)
+    sound = _between(CLOSE, distances, 100) and _between(0, conditions, 1e7 * _TRIPWIRE)
     return distances if sound and _is_flat(logs) else None
 
 

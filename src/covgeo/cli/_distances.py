@@ -52,15 +52,14 @@ def command(
 
 def _here(matrices: Any, metric: str) -> Iterator[tuple[slice, slice, Any]]:
     from covgeo._kernels.pool import spans
-    from covgeo._linalg.checks import finite
     from covgeo._linalg.factor import factor
     from covgeo.spd.metrics._table import METRICS
 
     geometry = METRICS[metric]
     points, parts = geometry._prepare(factor(matrices)), spans(len(matrices), _BLOCK)
     for rows, columns in progress(list(combinations_with_replacement(parts, 2)), "Distances"):
-        tile = geometry._table(points[rows], None if rows == columns else points[columns])
-        yield rows, columns, finite(tile, "A distance")
+        tile = geometry._pairwise(points[rows], None if rows == columns else points[columns])
+        yield rows, columns, tile
 
 
 def _on_cluster(matrices: Any, metric: str, client: Any) -> Iterator[tuple[slice, slice, Any]]:

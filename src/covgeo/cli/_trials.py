@@ -40,8 +40,10 @@ def load_matrices(path: Path | None, estimator: str, regularize: float | None) -
     from covgeo import NotPositiveDefiniteError, spd
     from covgeo._files.trials import Trials, read_trials
     from covgeo.covariance import covariances, region_covariances
+    from covgeo.covariance._signals import check_settings
     from covgeo.spd._inputs import as_set
 
+    check_settings(estimator, 0.0, "identity")
     if path is None:
         from sklearn.datasets import load_digits
 
@@ -51,7 +53,10 @@ def load_matrices(path: Path | None, estimator: str, regularize: float | None) -
         trials = Trials("digits", descriptors, False, digits.target, None)
     else:
         trials = read_trials(path)
-    matrices = covariances(trials.values, estimator) if trials.are_epochs else trials.values
+    matrices = trials.values
+    if trials.are_epochs:
+        say("Read {:,} epochs of {:,} channels and {:,} times.".format(*matrices.shape))
+        matrices = covariances(matrices, estimator)
     if regularize is not None:
         matrices = spd.regularize(matrices, regularize)
     name = f"the covariance of {trials.name}" if trials.are_epochs else trials.name

@@ -18,7 +18,7 @@ from covgeo._linalg.arrays import (
     namespace,
     to_numpy,
 )
-from covgeo._linalg.checks import diagonal, finite, symmetrized
+from covgeo._linalg.checks import diagonal, representable, symmetrized
 from covgeo._linalg.dispatch import in_tiles
 from covgeo.covariance._shrinkage import (
     ESTIMATED,
@@ -82,7 +82,7 @@ def covariances(
     result = in_tiles(estimate, spans(len(stack) * len(starts), size), stack).reshape(shape)
     if not namespace(result).isfinite(diagonal(result)).all():
         refuse_non_finite(epochs, "epochs")
-    return finite(result, "The covariance")
+    return representable(result, epochs, exact_zeros=True)
 
 
 def check_settings(estimator: str, shrinkage: float, target: str) -> None:

@@ -10,7 +10,6 @@ from sklearn.utils import check_random_state, check_scalar
 
 from covgeo._errors import warn
 from covgeo._linalg.arrays import ArrayLike, as_weights
-from covgeo._linalg.checks import finite
 from covgeo.estimators._lloyd import Chart, Manifold, Space, lloyd, seeds
 from covgeo.estimators._matrices import StackEstimator, on_host
 from covgeo.spd import FlatMetric, Metric
@@ -78,7 +77,7 @@ class KMeans(ClusterMixin, TransformerMixin, StackEstimator):
     def transform(self, X: ArrayLike) -> np.ndarray:
         """The distances `(N, n_clusters)` to the centres."""
         points, centres = self._new_points(X), as_set(self.cluster_centers_, "cluster_centers_")
-        return finite(resolve(self.metric)._table(points, centres), "A distance")
+        return resolve(self.metric)._pairwise(points, centres)
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """The index of the nearest centre."""

@@ -40,7 +40,8 @@ def one_each(values: ArrayLike, count: int, name: str) -> np.ndarray:
     """Labels or groups: one for each matrix, and none missing."""
     if values is None:
         raise ValueError(f"This estimator requires {name} to be passed, but the target y is None.")
-    column = column_or_1d(on_host(values), warn=True)
+    column = column_or_1d(on_host(values), input_name=name, warn=True)
+    column = column.astype(str) if column.dtype.kind == "S" else column
     if len(column) != count:
         raise ValueError(f"{name} has {len(column)} entries, but X has {count} matrices.")
     assert_all_finite(column, input_name=name)

@@ -90,7 +90,7 @@ class MDM(ClassifierMixin, TransformerMixin, StackEstimator):
 
     def _distances(self, X: ArrayLike) -> np.ndarray:
         points = self._new_points(X)
-        found = finite(self._geometry._table(points, self._centres), "A distance")
+        found = self._geometry._pairwise(points, self._centres)
         if len(self._centres) == len(self.classes_):
             return found
         distances = np.full((len(points), len(self.classes_)), np.inf)

@@ -64,6 +64,8 @@ class KNeighborsClassifier(ClassifierMixin, StackEstimator):
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Each class's share `(N, classes)` of the votes."""
+        if X is None:
+            raise ValueError("X is None. For the training set's own neighbours, use kneighbors().")
         indices = self.kneighbors(X, return_distance=False)
         votes = np.zeros((len(indices), len(self.classes_)))
         np.add.at(votes, (np.arange(len(indices))[:, None], self._codes[indices]), 1)

@@ -1,6 +1,6 @@
 """Moving each person's or session's matrices to a common centre."""
 
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from sklearn.base import TransformerMixin
@@ -60,30 +60,33 @@ class Recenter(TransformerMixin, StackEstimator):
         return self._whiten(points, groups)
 
     def _fit(self, points: Points, groups: ArrayLike) -> None:
-        members = _members(groups, len(points))
-        self.means_ = np.stack([self._mean(name, points[rows]) for name, rows in members.items()])
-        self.groups_ = None if groups is None else np.array(list(members))
+        names, members = _members(groups, len(points))
+        means = [self._mean(name, points[rows]) for name, rows in zip(names, members, strict=True)]
+        self.means_, self.groups_ = np.stack(means), None if groups is None else names
         self.n_features_in_ = points.order
 
     def _whiten(self, points: Points, groups: ArrayLike) -> np.ndarray:
-        names = [None] if self.groups_ is None else self.groups_.tolist()
-        known, out = dict(zip(names, self.means_, strict=True)), np.empty(points.matrices.shape)
-        for name, rows in _members(groups, len(points)).items():
-            mean = known[name] if name in known else self._mean(name, points[rows])
+        known = np.array([None]) if self.groups_ is None else self.groups_
+        out = np.empty(points.matrices.shape)
+        for name, rows in zip(*_members(groups, len(points)), strict=True):
+            seen = self.means_[known == name]
+            mean = seen[0] if len(seen) else self._mean(name, points[rows])
             out[rows] = gram(invsqrtm(mean) @ points.cholesky[rows])
         return out
 
     def _mean(self, name: object, points: Points) -> np.ndarray:
         if len(points) == 1:
             raise ValueError(
-                f"{'X' if name is None else f'Group {name!r}'} has 1 sample, which whitening by "
+                f"{'X' if name is None else f'Group {name}'} has 1 sample, which whitening by "
                 "its own mean would turn into the identity. Give more matrices of that group."
             )
         return resolve(self.metric)._mean(points, shares(None, points))
 
 
-def _members(groups: ArrayLike, count: int) -> dict[Any, Any]:
+def _members(groups: ArrayLike, count: int) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The names of the groups, and a mask of each."""
     if groups is None:
-        return {None: slice(None)}
-    names, codes = np.unique(one_each(groups, count, "groups"), return_inverse=True)
-    return {name: codes == k for k, name in enumerate(names.tolist())}
+        return np.array([None]), [np.ones(count, bool)]
+    column = one_each(groups, count, "groups")
+    names, codes = np.unique(column, return_inverse=True)
+    return names, [codes == k for k in range(len(names))]

@@ -3,7 +3,7 @@
 from typing import Self
 
 import numpy as np
-from sklearn.base import TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from covgeo._linalg.arrays import ArrayLike
@@ -16,7 +16,7 @@ from covgeo.spd._inputs import shares
 from covgeo.spd.metrics._table import resolve
 
 
-class TangentSpace(TransformerMixin, StackEstimator):
+class TangentSpace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StackEstimator):
     """Coordinates `(N, n(n+1)/2)` at the mean M, `reference_`, whose length is the distance from M.
 
     Under AIRM they are the upper triangle by rows of log(M^-½ X M^-½), with the off-diagonal
@@ -51,9 +51,13 @@ class TangentSpace(TransformerMixin, StackEstimator):
         """The matrices `(N, n, n)` with these coordinates."""
         check_is_fitted(self)
         features, base = check_array(on_host(X), dtype=np.float64), self._base()
-        if features.shape[1] != (expected := self._features(base[None]).shape[1]):
+        if features.shape[1] != (expected := self._n_features_out):
             raise ValueError(f"X has {features.shape[1]} features, but this space has {expected}.")
         return in_cone(resolve(self.metric)._from_tangent_features(features, base), "result")
+
+    @property
+    def _n_features_out(self) -> int:
+        return self._features(self._base()[None]).shape[1]
 
     def _fit(self, X: ArrayLike, sample_weight: ArrayLike) -> Points:
         metric = resolve(self.metric)

@@ -15,7 +15,7 @@ from covgeo.spd.metrics._layout import lower_layout, symmetric_layout
 from covgeo.spd.metrics._log_cholesky import LogCholesky as LogCholeskyMetric
 
 
-def widened(inputs: Tensor) -> Tensor:
+def at_least_single(inputs: Tensor) -> Tensor:
     return inputs.to(torch.promote_types(inputs.dtype, torch.float32))
 
 
@@ -42,7 +42,7 @@ class CovariancePooling(nn.Module):
     def forward(self, X: Tensor) -> Tensor:
         if X.ndim < 3:
             raise ValueError(f"X must be (B, C, T) or (B, C, H, W), not {tuple(X.shape)}.")
-        signals = widened(X).flatten(2)
+        signals = at_least_single(X).flatten(2)
         return covariances(signals, self.estimator, shrinkage=self.shrinkage, target=self.target)
 
     def extra_repr(self) -> str:
@@ -71,7 +71,7 @@ class BiMap(nn.Module):
         check_order(X, self.in_features, self)
         with torch.autocast(X.device.type, enabled=False):
             weight = self.weight
-        return in_dtype_of(congruence(weight.double(), as_symmetric(X, "X")), [widened(X)])
+        return in_dtype_of(congruence(weight.double(), as_symmetric(X, "X")), [at_least_single(X)])
 
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.out_features}"
@@ -95,7 +95,9 @@ class ReEig(nn.Module):
         if not scale.all():
             place = torch.nonzero(scale[..., 0, 0] == 0)[0].tolist()
             raise ValueError(f"X{place or ''} is zero, so it has no scale for the floor.")
-        return in_dtype_of(spectral(matrices / scale, at_least(self.floor)) * scale, [widened(X)])
+        return in_dtype_of(
+            spectral(matrices / scale, at_least(self.floor)) * scale, [at_least_single(X)]
+        )
 
     def extra_repr(self) -> str:
         return f"floor={self.floor}"
@@ -112,7 +114,7 @@ class LogEig(nn.Module):
         self.flatten = flatten
 
     def forward(self, X: Tensor) -> Tensor:
-        logs = logm(widened(X))
+        logs = logm(at_least_single(X))
         return (
             symmetric_layout(X.shape[-1]).vectorize(logs).to(logs.dtype) if self.flatten else logs
         )
@@ -130,6 +132,6 @@ class LogCholesky(nn.Module):
         self.flatten = flatten
 
     def forward(self, X: Tensor) -> Tensor:
-        chart = LogCholeskyMetric()._embed(as_points(widened(X), "X"))
+        chart = LogCholeskyMetric()._embed(as_points(at_least_single(X), "X"))
         chart = lower_layout(X.shape[-1]).pack(chart) if self.flatten else chart
-        return in_dtype_of(chart, [widened(X)])
+        return in_dtype_of(chart, [at_least_single(X)])

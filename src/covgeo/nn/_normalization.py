@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from covgeo._linalg.arrays import in_dtype_of
 from covgeo._linalg.checks import symmetrized
 from covgeo._linalg.spectral import gram
-from covgeo.nn._layers import check_order, widened
+from covgeo.nn._layers import at_least_single, check_order
 from covgeo.spd import expm, geodesic, invsqrtm, logm, sqrtm
 from covgeo.spd._inputs import as_set, shares
 from covgeo.spd.metrics._table import METRICS
@@ -54,7 +54,7 @@ class SPDBatchNorm(nn.Module):
 
     def forward(self, X: Tensor) -> Tensor:
         check_order(X, self.num_features, self)
-        points = as_set(widened(X).reshape(-1, *X.shape[-2:]), "X")
+        points = as_set(at_least_single(X).reshape(-1, *X.shape[-2:]), "X")
         if not self.training:
             centre = self.running_mean.double()
         elif len(points) == 1:
@@ -63,7 +63,7 @@ class SPDBatchNorm(nn.Module):
             centre = METRICS["airm"]._mean(points, shares(None, points))
             self._track(centre.detach())
         frame = sqrtm(self.bias.double()) @ invsqrtm(centre) if self.affine else invsqrtm(centre)
-        return in_dtype_of(gram(frame @ points.cholesky), [widened(X)]).reshape(X.shape)
+        return in_dtype_of(gram(frame @ points.cholesky), [at_least_single(X)]).reshape(X.shape)
 
     def _track(self, centre: Tensor) -> None:
         if self.num_batches_tracked:

@@ -94,7 +94,7 @@ def embedding(
     if labels.shape != (len(points),):
         raise ValueError(f"labels has shape {labels.shape}, but X has {len(points)} matrices.")
     landmarks = np.linspace(0, len(points) - 1, min(len(points), _LANDMARKS)).astype(int)
-    x, y = _classical_scaling(resolve(metric)._table(points, points[landmarks]), landmarks).T
+    x, y = _classical_scaling(resolve(metric)._pairwise(points, points[landmarks]), landmarks).T
     ax, names = axes_or_new(ax), np.unique(labels)
     colours = colormaps["tab10" if len(names) <= 10 else "tab20"]
     handles = [

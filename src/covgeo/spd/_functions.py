@@ -3,7 +3,7 @@
 import math
 
 from covgeo._linalg.arrays import Array, ArrayLike, detached, identity, keeps_tensors, namespace
-from covgeo._linalg.checks import as_matrices, as_symmetric, diagonal, finite
+from covgeo._linalg.checks import as_matrices, as_symmetric, diagonal, finite, representable
 from covgeo._linalg.scalar import EXP, LOG, SQRT, ScalarFunction, power
 from covgeo._linalg.shortcuts import quick_logm
 from covgeo._linalg.spectral import spectral
@@ -11,7 +11,8 @@ from covgeo._linalg.spectral import spectral
 
 def _of_positive(X: ArrayLike, function: ScalarFunction) -> Array:
     matrices, source = as_matrices(X, "X")
-    return finite(spectral(matrices, function, source), "The result")
+    result = spectral(matrices, function, source)
+    return finite(result, "The logarithm") if function is LOG else representable(result, X)
 
 
 @keeps_tensors
@@ -29,7 +30,7 @@ def logm(X: ArrayLike) -> Array:
 @keeps_tensors
 def expm(X: ArrayLike) -> Array:
     """The exponential U exp(Λ) Uᵀ of symmetric matrices `(..., n, n)`."""
-    return finite(spectral(as_symmetric(X, "X"), EXP), "The exponential")
+    return representable(spectral(as_symmetric(X, "X"), EXP), X)
 
 
 @keeps_tensors

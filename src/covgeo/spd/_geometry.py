@@ -109,7 +109,9 @@ def mean(X: ArrayLike, metric: str | Metric = "airm", *, sample_weight: ArrayLik
     if len(x) == 1:
         return weights[0] * x.matrices[0]
     if len(x) == 2:
-        return finite(symmetrized(metric.geodesic(x[0], x[1], weights[1:, None])), "The mean")
+        light = int(weights.argmin())  # 1 - t would round a tiny weight away
+        point = metric.geodesic(x[1 - light], x[light], weights[light, None, None])
+        return finite(symmetrized(point), "The mean")
     return finite(symmetrized(metric._mean(x, weights)), "The mean")
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from covgeo._linalg.arrays import EPSILON, Array, ArrayLike, detached, is_tensor, namespace
-from covgeo._linalg.checks import symmetrized
+from covgeo._linalg.checks import finite, symmetrized
 from covgeo._linalg.dispatch import in_tiles, table, tiles
 from covgeo._linalg.euclidean import norm
 from covgeo._linalg.factor import Points, as_points
@@ -64,6 +64,12 @@ class Metric(ABC):
         """The distance from X[rows[k]] to Y[columns[k]], for each k."""
         parts = tiles(X.matrices, len(rows))
         return in_tiles(lambda part: self.distance(X[rows[part]], Y[columns[part]]), parts, rows)
+
+    def _pairwise(self, X: Points, Y: Points | None) -> Array:
+        """`_table`, known to be finite."""
+        distances = self._table(X, Y)
+        finite(distances.max(), "A distance")
+        return distances
 
     def _table(self, X: Points, Y: Points | None) -> Array:
         """The distances from each of the stack X to each of Y, or among X."""

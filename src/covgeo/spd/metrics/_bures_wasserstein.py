@@ -13,6 +13,7 @@ from covgeo._linalg.checks import symmetrized
 from covgeo._linalg.decompose import singular
 from covgeo._linalg.euclidean import norm
 from covgeo._linalg.factor import Points, as_points
+from covgeo._linalg.pencil import in_order, log_variances
 from covgeo._linalg.scalar import SQRT
 from covgeo._linalg.spectral import gram, in_basis, lyapunov, polar, spectral
 from covgeo.spd.metrics._base import Metric
@@ -22,9 +23,13 @@ _TRANSPORT_TOLERANCE = 1e-9
 _MOST_TRANSPORT_STEPS = 2**12
 
 
-def _aligned(A: Points, B: Points) -> Array:
-    """The square root of B that is nearest to A's Cholesky factor."""
-    return B.cholesky @ polar(B.cholesky.mT @ A.cholesky)
+def _nearest_roots(A: Points, B: Points) -> tuple[Array, Array]:
+    """Square roots of A and B that are as near to each other as can be.
+
+    Loud channels go first, or the product of the factors would round the faint ones away.
+    """
+    A, B, back = in_order(A, B, -log_variances(A) - log_variances(B))
+    return back(A.cholesky), back(B.cholesky @ polar(B.cholesky.mT @ A.cholesky))
 
 
 def _check_inside(stretch: Array) -> None:
@@ -44,13 +49,15 @@ class BuresWasserstein(Metric):
         return norm(gap.reshape(*gap.shape[:-2], A.order**2)) * ~same
 
     def geodesic(self, A: Points, B: Points, t: Array) -> Array:
-        root = (1 - t) * A.cholesky + t * _aligned(A, B)
+        first, last = _nearest_roots(A, B)
+        root = (1 - t) * first + t * last
         if ((t < 0) | (t > 1)).any():
-            _check_inside(symmetrized(A.cholesky.mT @ root))
+            _check_inside(symmetrized(first.mT @ root))
         return gram(root)
 
     def log_map(self, X: Points, base: Points) -> Array:
-        return 2 * symmetrized((_aligned(base, X) - base.cholesky) @ base.cholesky.mT)
+        first, last = _nearest_roots(base, X)
+        return 2 * symmetrized((last - first) @ first.mT)
 
     def exp_map(self, V: Array, base: Points) -> Array:
         stretch = identity(V) + symmetrized(lyapunov(base.matrices, V))
@@ -63,7 +70,7 @@ class BuresWasserstein(Metric):
         Along the line R(t) of roots, V lifts to Y = S R with V = Y Rᵀ + R Yᵀ and S symmetric. Y
         changes only by a turn of the root: Y' = R K, where RᵀR K + K RᵀR = YᵀR' - R'ᵀY is skew.
         """
-        first, last = start.cholesky, _aligned(start, end)
+        first, last = _nearest_roots(start, end)
         velocity = last - first
 
         def rate(t: float, lift: Array) -> Array:
@@ -96,7 +103,7 @@ class BuresWasserstein(Metric):
 
     def _eigenframe(self, base: Points) -> tuple[Array, Array]:
         """The eigenvectors of the base, and the length 1 / √(2λi + 2λj) of each entry in them."""
-        _, roots, bases = singular(base.cholesky.mT[None])
+        bases, roots, _ = singular(base.cholesky[None], both=True)
         return bases[0], (2 * (roots**2 + roots.mT**2)) ** -0.5
 
     def _tangent_features(self, X: Points, base: Points) -> Array:
