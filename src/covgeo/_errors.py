@@ -20,9 +20,9 @@ class NotPositiveDefiniteError(ValueError):
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
-    """Warn at the first line outside covgeo and the decorators that it uses, however deep the call."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("covgeo.", "numpy.")):
+    """Warn at the first line outside covgeo and its NumPy decorators, however deep the call."""
+    frame, level, inside = sys._getframe(), 1, ("covgeo.", "numpy.")
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(inside):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
 

@@ -144,7 +144,7 @@ def condition_of(stack: Array, inverse: Array) -> Array:
 
 def triangular_inverse(lower: Array) -> Array:
     """The inverses of a raw stack of lower triangular matrices."""
-    if is_tensor(lower) or lower.shape[-1] < 24:
+    if is_tensor(lower) or lower.shape[-1] < (24 if len(lower) < 8 else 64):
         # Elimination never pivots on an upper triangle, so this is plain substitution.
         return namespace(lower).linalg.inv(lower.mT).mT
     from scipy.linalg.lapack import dtrtri

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from covgeo._linalg.arrays import Array, identity, is_tensor, namespace
+from covgeo._linalg.factor import triangular_inverse
 
 
 def repays_kernels(shape: tuple[int, ...]) -> bool:
@@ -82,11 +83,6 @@ def inverse_factor(matrices: Array, fast: bool = False) -> Array:
         samples.inverse_factor(np.ascontiguousarray(matrices), uppers, work)
         return uppers
     try:
-        factors = np.linalg.cholesky(matrices).mT
+        return triangular_inverse(np.linalg.cholesky(matrices)).mT
     except np.linalg.LinAlgError:
         return np.full(matrices.shape, np.nan)
-    if matrices.shape[-1] < 64:  # LU does not pivot on an upper triangle: it back-substitutes
-        return np.linalg.inv(factors)
-    from scipy.linalg.lapack import dtrtri
-
-    return np.stack([dtrtri(factor)[0] for factor in factors])
