@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from samples import classes
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
@@ -84,7 +84,7 @@ def test_a_saved_or_pickled_estimator_gives_the_same_results(kind, metric, rng, 
     method = "transform" if hasattr(model, "transform") else "predict_proba"
     for twin in covgeo.load(tmp_path / "model"), pickle.loads(pickle.dumps(model)):
         assert twin.get_params() == model.get_params()
-        assert_allclose(getattr(twin, method)(2 * X), getattr(model, method)(2 * X), rtol=1e-13)
+        assert_array_equal(getattr(twin, method)(2 * X), getattr(model, method)(2 * X))
 
 
 @pytest.mark.parametrize("classifier", [MDM(), KNeighborsClassifier()])

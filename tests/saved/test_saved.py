@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from saved.specimens import FOLDER, SPECIMENS
 
 import covgeo
+from covgeo._files.states import KINDS
 
 
 @pytest.mark.parametrize("name", SPECIMENS)
@@ -20,3 +21,10 @@ def test_saving_and_loading_changes_no_result(name, tmp_path):
     loaded = covgeo.load(tmp_path / "model")
     assert type(loaded) is type(fitted)
     assert_array_equal(ask(loaded), ask(fitted))
+
+
+def test_every_kind_has_a_specimen():
+    assert set(KINDS) - set(SPECIMENS) == {
+        "padim"
+    }  # that one is with its backbone, in tests/vision
+    assert set(covgeo.estimators.__all__) <= {name for _, name in KINDS.values()}

@@ -56,10 +56,10 @@ def serial() -> Iterator[None]:
         _local.serial = before
 
 
-def spans(count: int, size: int) -> list[slice]:
-    """Cut `range(count)` into slices of `size`. Never derive `size` from the thread count."""
+def spans(count: int, size: int, first: int = 0) -> list[slice]:
+    """Cut `range(first, count)` into slices. Never derive their `size` from the thread count."""
     size = max(size, 1)
-    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+    return [slice(start, min(start + size, count)) for start in range(first, count, size)]
 
 
 def map_tiles(work: Callable[[Tile], Result], tiles: Sequence[Tile]) -> Iterator[Result]:

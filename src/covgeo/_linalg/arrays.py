@@ -6,13 +6,13 @@ import math
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeAlias
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 Array: TypeAlias = Any  # a NumPy array or a torch tensor
 ArrayLike: TypeAlias = Any  # the same, or anything that np.asarray takes
-Parameters = ParamSpec("Parameters")
+Function = TypeVar("Function", bound=Callable[..., Array])
 
 EPSILON = sys.float_info.epsilon
 _COEFFICIENTS = "t", "exponent", "strength", "sample_weight"  # these do not choose a dtype
@@ -92,7 +92,7 @@ def identity(other: Array) -> Array:
     return namespace(other).eye(other.shape[-1], dtype=other.dtype, device=other.device)
 
 
-def keeps_tensors(function: Callable[Parameters, Array]) -> Callable[Parameters, Array]:
+def keeps_tensors(function: Function) -> Function:
     """If any argument is a tensor, move the arrays to it and give the result its dtype.
 
     The work in between is in float64, which also puts it out of the reach of autocast.
@@ -116,7 +116,7 @@ def keeps_tensors(function: Callable[Parameters, Array]) -> Callable[Parameters,
         data = [value for name, value in tensors.items() if name not in _COEFFICIENTS]
         return in_dtype_of(function(**given), data)
 
-    return wrapper
+    return cast(Function, wrapper)
 
 
 def _holds_tensors(value: object) -> bool:

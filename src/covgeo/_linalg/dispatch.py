@@ -40,8 +40,11 @@ def with_gradient(
     return attach(result, pullback, inputs)
 
 
-def announce(count: int) -> None:
-    """Note the size of a whole job, so that all its tiles take the same path on any thread."""
+def announce(count: int = 2**31) -> None:
+    """Note the size of a whole job first, so that all its steps and tiles take the same path.
+
+    Models, indexes and Dask give no size. They always take the kernels, so every bit repeats.
+    """
     global _kernels_loaded
     _kernels_loaded = _kernels_loaded or count >= _WORTH_LOADING
 
@@ -102,11 +105,13 @@ def run(work: Callable[[Any], None], parts: Sequence[Any], sample: Array) -> Non
     deque(results(work, parts, sample), maxlen=0)
 
 
-def table(work: Callable[[slice, slice], Array], X: Array, Y: Array | None, side: int) -> Array:
-    """Fill `(len(X), len(Y))` from tiles of about side² entries.
+def table(
+    work: Callable[[slice, slice], Array], X: Array, Y: Array | None, side: int, stretch: int = 1
+) -> Array:
+    """Fill `(len(X), len(Y))` from tiles of `side` rows and `stretch` times as many columns.
 
-    Without Y, the table is symmetric with a zero diagonal, and only tiles that reach above the
-    diagonal are asked for.
+    Without Y, the table is symmetric with a zero diagonal. A tile then starts on the diagonal or
+    to the right of it, and only its entries above the diagonal are used.
     """
     xp, height = namespace(X), len(X)
     width = height if Y is None else len(Y)
@@ -116,19 +121,20 @@ def table(work: Callable[[slice, slice], Array], X: Array, Y: Array | None, side
     def fill(tile: tuple[slice, slice]) -> None:
         rows, columns = tile
         block = work(rows, columns)
-        if Y is None and rows == columns:
-            block = xp.triu(block, k=1)
-            block = block + block.mT
-        elif Y is None:
-            out[columns, rows] = block.mT
+        if Y is None and rows.start == columns.start:
+            above = xp.triu(block[:, : len(block)], k=1)
+            out[rows, rows] = above + above.mT
+            block, columns = block[:, len(block) :], slice(rows.stop, columns.stop)
         out[rows, columns] = block
+        if Y is None:
+            out[columns, rows] = block.mT
 
-    if Y is None:
-        parts = spans(height, side)
-        grid = [(rows, columns) for k, rows in enumerate(parts) for columns in parts[k:]]
-    else:
-        across = spans(width, side * max(side // max(height, 1), 1))
-        down = spans(height, side * max(side // max(width, 1), 1))
-        grid = [(rows, columns) for rows in down for columns in across]
+    # The tiles of a thin table grow the other way.
+    across = side * stretch * max(side // height, 1)
+    grid = [
+        (rows, columns)
+        for rows in spans(height, side * (1 if Y is None else max(side * stretch // width, 1)))
+        for columns in spans(width, across, rows.start if Y is None else 0)
+    ]
     run(fill, grid, X)
     return out

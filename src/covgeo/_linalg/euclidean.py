@@ -73,8 +73,8 @@ def distance_table(X: Array, Y: Array | None = None, weights: Array = 1.0) -> Ar
     @np.errstate(invalid="ignore")
     def tile(rows: slice, columns: slice) -> Array:
         block = squared_distances(sides[0][rows], sides[-1][columns])
-        if Y is None and rows == columns:
-            block.reshape(-1)[:: len(block) + 1] = math.inf  # `table` will make these zero
+        if Y is None and rows.start == columns.start:
+            block.reshape(-1)[:: block.shape[1] + 1] = math.inf  # `table` will make these zero
         cancelled = block <= limits[rows]
         xp.sqrt(block, out=block)
         if scale != 1:
@@ -91,7 +91,7 @@ def distance_table(X: Array, Y: Array | None = None, weights: Array = 1.0) -> Ar
         a, b = (rows[:, :-2] * (scale * weights) for rows in (sides[0], sides[-1]))
         return [pull.sum(1)[:, None] * a - pull @ b, pull.sum(0)[:, None] * b - pull.mT @ a]
 
-    result = table(tile, x, None if Y is None else y, 4096 if is_tensor(x) else 200)
+    result = table(tile, x, None if Y is None else y, 4096 if is_tensor(x) else 96, stretch=8)
     return with_gradient(result, pullback, X, X if Y is None else Y)
 
 

@@ -12,6 +12,7 @@ from dask import delayed
 from dask.delayed import Delayed
 
 from covgeo._kernels.pool import serial
+from covgeo._linalg.dispatch import announce
 from covgeo.dask import _blocks
 from covgeo.spd import Metric
 
@@ -62,6 +63,7 @@ def concatenate(
 
 
 def alone(function: Callable[..., Any], *arguments: Any) -> Any:
+    announce()
     with serial(), np.errstate(all="ignore"):
         return function(*arguments)
 

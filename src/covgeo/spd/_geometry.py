@@ -16,6 +16,7 @@ from covgeo._linalg.arrays import (
     namespace,
 )
 from covgeo._linalg.checks import as_matrices, as_symmetric, finite, symmetrized
+from covgeo._linalg.dispatch import announce
 from covgeo._linalg.factor import as_points, factor, pair_up
 from covgeo.spd._inputs import as_set, check_broadcast, shares
 from covgeo.spd.metrics._base import Metric
@@ -86,7 +87,9 @@ def pairwise_distances(
     ):
         return quick**2 if squared else quick
     advice = "Use NeighborIndex for neighbours, or covgeo.dask to write the table in blocks."
-    check_fits(X.shape[:-2] + (X if Y is None else Y).shape[:-2], "The table of distances", advice)
+    shape = X.shape[:-2] + (X if Y is None else Y).shape[:-2]
+    check_fits(shape, "The table of distances", advice)
+    announce(math.prod(shape))
     x = as_set(X, "X")
     y = None if Y is None else as_set(Y, "Y", x.order)
     return _distances(metric._table(x, y), squared)

@@ -6,6 +6,7 @@ import numpy as np
 
 from covgeo._linalg.arrays import Array, ArrayLike, as_real, as_weights, check_fits, like, namespace
 from covgeo._linalg.checks import as_matrices
+from covgeo._linalg.dispatch import announce
 from covgeo._linalg.factor import Points, factor
 
 
@@ -55,4 +56,5 @@ def check_broadcast(each: int | None = None, /, **matrices: Array) -> None:
             else ("Their leading axes must broadcast. For all pairs, add an axis as in A[:, None].")
         )
         raise ValueError(f"The shapes do not fit: {listed}. {advice}")
-    check_fits((math.prod(shape[:-2]), each or shape[-1] ** 2), "The result", "Work in parts.")
+    announce(count := math.prod(shape[:-2]))
+    check_fits((count, each or shape[-1] ** 2), "The result", "Work in parts.")

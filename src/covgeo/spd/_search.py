@@ -17,7 +17,7 @@ from covgeo._linalg.arrays import (
     namespace,
 )
 from covgeo._linalg.checks import finite
-from covgeo._linalg.dispatch import results
+from covgeo._linalg.dispatch import announce, results
 from covgeo._linalg.euclidean import binade, largest, smallest, squared_distances, widened
 from covgeo._linalg.factor import Points
 from covgeo.spd._inputs import as_set
@@ -43,6 +43,7 @@ class NeighborIndex:
     """
 
     def __init__(self, X: ArrayLike, metric: str | Metric = "airm") -> None:
+        announce()
         self._points, self._tensor = as_set(X, "X").owned(), X if is_tensor(X) else None
         self._bounds = Bounds(resolve(metric), self._points.raw())
 
