@@ -52,8 +52,8 @@ def airm_table(P: Points, Q: Points | None) -> Array:
     by_kernel = takes_kernel(p.matrices, _LARGEST_KERNEL, len(q))
     fill = _table_by_kernel if by_kernel else _table_portably
 
-    def tile(rows: slice, columns: slice) -> Array:
-        return fill(p[rows], q[columns], Q is None and rows == columns)
+    def tile(rows: slice, columns: slice, out: Array) -> None:
+        out[...] = fill(p[rows], q[columns], Q is None and rows == columns)
 
     def pullback(gradient: Array) -> list[Array]:
         if Q is None:

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from covgeo._linalg.arrays import EPSILON, Array, is_tensor, namespace
-from covgeo._linalg.checks import symmetrized
+from covgeo._linalg.checks import diagonal, symmetrized
 from covgeo._linalg.dispatch import takes_kernel, workspace
 
 # `eigen` errs by ε times the greatest eigenvalue: the least keeps 11 digits down to this ratio.
@@ -51,6 +51,17 @@ def _portable_eigen(stack: Array, gram: bool) -> tuple[Array, Array, Array]:
     least = values[:, 0]
     flatness = xp.where(least > 1e-280, (least - skew / _ASYMMETRY) / values[:, -1], 0.0)
     return values, columns.mT, flatness
+
+
+def needs_care(matrices: Array, flatness: Array, trusted: float = TRUSTED_FLATNESS) -> Array:
+    """Which positive definite matrices deserve `singular` of their factor in place of `eigen`.
+
+    With variances alike, rounding the entries has already moved the least eigenvalue as much as
+    `eigen` does. It is mixed units that the careful path saves.
+    """
+    xp, variances = namespace(matrices), diagonal(matrices)
+    graded = xp.max(variances, axis=-1) > 30 * xp.min(variances, axis=-1)
+    return ~(flatness > LEAST_FLATNESS) | (graded & (flatness <= trusted))
 
 
 def logarithm_takes_kernel(stack: Array) -> bool:

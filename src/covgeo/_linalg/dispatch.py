@@ -106,12 +106,16 @@ def run(work: Callable[[Any], None], parts: Sequence[Any], sample: Array) -> Non
 
 
 def table(
-    work: Callable[[slice, slice], Array], X: Array, Y: Array | None, side: int, stretch: int = 1
+    work: Callable[[slice, slice, Array], None],
+    X: Array,
+    Y: Array | None,
+    side: int,
+    stretch: int = 1,
 ) -> Array:
     """Fill `(len(X), len(Y))` from tiles of `side` rows and `stretch` times as many columns.
 
-    Without Y, the table is symmetric with a zero diagonal. A tile then starts on the diagonal or
-    to the right of it, and only its entries above the diagonal are used.
+    `work(rows, columns, out)` writes one tile. Without Y, the table is symmetric with a zero
+    diagonal. A tile then starts on the diagonal or right of it, and only what is above it is used.
     """
     xp, height = namespace(X), len(X)
     width = height if Y is None else len(Y)
@@ -120,14 +124,12 @@ def table(
 
     def fill(tile: tuple[slice, slice]) -> None:
         rows, columns = tile
-        block = work(rows, columns)
+        work(rows, columns, out[rows, columns])
         if Y is None and rows.start == columns.start:
-            above = xp.triu(block[:, : len(block)], k=1)
-            out[rows, rows] = above + above.mT
-            block, columns = block[:, len(block) :], slice(rows.stop, columns.stop)
-        out[rows, columns] = block
+            above = xp.triu(out[rows, rows], k=1)
+            out[rows, rows], columns = above + above.mT, slice(rows.stop, columns.stop)
         if Y is None:
-            out[columns, rows] = block.mT
+            out[columns, rows] = out[rows, columns].mT
 
     # The tiles of a thin table grow the other way.
     across = side * stretch * max(side // height, 1)

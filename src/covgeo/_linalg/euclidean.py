@@ -49,11 +49,11 @@ def widened(rows: Array, scale: Array, margin: float = 0.0) -> Array:
     return wide
 
 
-def squared_distances(x: Array, y: Array) -> Array:
+def squared_distances(x: Array, y: Array, out: Array = None) -> Array:
     """|x - y|² - margin (|x|² + |y|²) for all `widened` rows, in one matrix product."""
     left = -2 * x
     left[:, -2], left[:, -1] = x[:, -1], 1
-    return left @ y.mT
+    return namespace(x).matmul(left, y.mT, out=out)
 
 
 def distance_table(X: Array, Y: Array | None = None, weights: Array = 1.0) -> Array:
@@ -71,10 +71,11 @@ def distance_table(X: Array, Y: Array | None = None, weights: Array = 1.0) -> Ar
     limits = _CANCELLED * sides[0][:, -1:] + 1e-280
 
     @np.errstate(invalid="ignore")
-    def tile(rows: slice, columns: slice) -> Array:
-        block = squared_distances(sides[0][rows], sides[-1][columns])
+    def tile(rows: slice, columns: slice, block: Array) -> None:
+        squared_distances(sides[0][rows], sides[-1][columns], block)
         if Y is None and rows.start == columns.start:
-            block.reshape(-1)[:: block.shape[1] + 1] = math.inf  # `table` will make these zero
+            index = xp.arange(len(block), device=block.device)
+            block[index, index] = math.inf  # `table` will make these zero
         cancelled = block <= limits[rows]
         xp.sqrt(block, out=block)
         if scale != 1:
@@ -84,7 +85,6 @@ def distance_table(X: Array, Y: Array | None = None, weights: Array = 1.0) -> Ar
             for part in spans(len(places), 2**17 // x.shape[1]):
                 i, j = places[part] // block.shape[1], places[part] % block.shape[1]
                 block[i, j] = norm((x[rows][i] - y[columns][j]) * weights)
-        return block
 
     def pullback(gradient: Array) -> list[Array]:
         pull = gradient / xp.where(result > 0, result, xp.inf)

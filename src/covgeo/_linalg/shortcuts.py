@@ -10,7 +10,7 @@ import numpy as np
 
 from covgeo._linalg.arrays import ArrayLike
 from covgeo._linalg.checks import as_stack
-from covgeo._linalg.decompose import TRUSTED_FLATNESS, logarithm_takes_kernel
+from covgeo._linalg.decompose import TRUSTED_FLATNESS, logarithm_takes_kernel, needs_care
 from covgeo._linalg.pencil import CLOSE
 
 # The most rows in all the matrices of a job. A single matrix may have any number.
@@ -44,7 +44,9 @@ def quick_logm(X: ArrayLike) -> np.ndarray | None:
     except ValueError:
         return None
     logs = np.log(values)
-    if not (_is_flat(logs) and _between(-600, logs[..., 0], 600)):
+    if not _between(-600, logs[..., 0], 600):
+        return None
+    if not _is_flat(logs) and needs_care(X, values[..., 0] / values[..., -1]).any():
         return None
     half = vectors * (0.5 * logs[..., None, :]) @ vectors.mT
     return half + half.mT

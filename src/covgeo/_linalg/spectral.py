@@ -5,15 +5,15 @@ from collections.abc import Callable
 import numpy as np
 
 from covgeo._linalg.arrays import Array, detached, identity, namespace
-from covgeo._linalg.checks import Source, as_stack, diagonal, symmetrized
+from covgeo._linalg.checks import Source, as_stack, symmetrized
 from covgeo._linalg.decompose import (
-    LEAST_FLATNESS,
     TRUSTED_FLATNESS,
     TRUSTED_LOG_FLATNESS,
     compose,
     eigen,
     gram_eigen,
     logarithm,
+    needs_care,
     singular,
 )
 from covgeo._linalg.dispatch import in_tiles, raw, tiles, with_gradient
@@ -55,11 +55,7 @@ def _screened(
         return found, None
     if not least > 0:  # perhaps only for asymmetry, at the precision of float32
         *found, flatness = quick(symmetrized(stack))
-    # With variances alike, rounding the entries has already moved the least eigenvalue as much as
-    # the quick path does. It is mixed units that the careful one saves.
-    xp, variances = namespace(stack), diagonal(stack)
-    graded = xp.max(variances, axis=1) > 30 * xp.min(variances, axis=1)
-    steep = ~(flatness > LEAST_FLATNESS) | (graded & (flatness <= trusted))
+    steep = needs_care(stack, flatness, trusted)
     return found, steep if steep.any() else None
 
 

@@ -27,8 +27,9 @@ class KMeans(ClusterMixin, TransformerMixin, StackEstimator):
     Fitting gives `cluster_centers_`, `labels_`, `n_iter_`, and `inertia_`: the weighted sum of
     squared distances to the centres.
 
-    >>> KMeans(2, random_state=0).fit([[[1]], [[4]], [[100]], [[400]]]).cluster_centers_.ravel()
-    array([200.,   2.])
+    >>> model = KMeans(2, random_state=0).fit([[[1]], [[4]], [[100]], [[400]]])
+    >>> np.sort(model.cluster_centers_.ravel())
+    array([  2., 200.])
     """
 
     def __init__(

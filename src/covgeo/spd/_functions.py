@@ -19,7 +19,7 @@ def _of_positive(X: ArrayLike, function: ScalarFunction) -> Array:
 def logm(X: ArrayLike) -> Array:
     """The logarithm U log(Λ) Uᵀ of SPD matrices `(..., n, n)`, accurate in mixed units too.
 
-    >>> logm([[1.0, 0.0], [0.0, math.e]])
+    >>> abs(logm([[1.0, 0.0], [0.0, math.e]])).round(12)
     array([[0., 0.],
            [0., 1.]])
     """

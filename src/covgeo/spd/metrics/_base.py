@@ -74,12 +74,12 @@ class Metric(ABC):
     def _table(self, X: Points, Y: Points | None) -> Array:
         """The distances from each of the stack X to each of Y, or among X."""
         other = X if Y is None else Y
-        return table(
-            lambda rows, columns: self.distance(X[rows, None], other[None, columns]),
-            X.matrices,
-            None if Y is None else Y.matrices,
-            math.isqrt(tiles(X.matrices, 2**18)[0].stop),
-        )
+
+        def tile(rows: slice, columns: slice, out: Array) -> None:
+            out[...] = self.distance(X[rows, None], other[None, columns])
+
+        side = math.isqrt(tiles(X.matrices, 2**18)[0].stop)
+        return table(tile, X.matrices, None if Y is None else Y.matrices, side)
 
     def _averaging(self) -> Averaging:
         """The first state of the search for a mean, for data that are not in one place."""
