@@ -151,18 +151,24 @@ def _pullback(P: Points, Q: Points, rows: Array, columns: Array, gradient: Array
     from covgeo._linalg.autograd import add_at
 
     xp = namespace(gradient)
+    # Two stacks paired one to one, as in a loss, need no gathering or scattering.
+    places = xp.arange(len(rows), device=rows.device)
+    in_step = len(P) == len(Q) == len(rows) and ((rows == places) & (columns == places)).all()
 
     def pull(part: slice) -> tuple[Array, Array]:
-        starts = P[rows[part]]
-        logs, bases = log_spectrum(starts, Q[columns[part]])
+        starts, ends = (P[part], Q[part]) if in_step else (P[rows[part]], Q[columns[part]])
+        logs, bases = log_spectrum(starts, ends)
         lengths, frames = norm(logs)[:, None], bases @ starts.inverse
         weights = logs / xp.where(lengths > 0, lengths, 1.0) * gradient[part, None]
         return compose(frames, -weights), compose(frames, weights * xp.exp(-logs))
 
+    parts = tiles(P.matrices, len(rows))
+    if in_step and parts:
+        pieces = zip(*results(pull, parts, gradient), strict=True)
+        return [side[0] if len(side) == 1 else xp.concat(side) for side in pieces]
     totals = [
         xp.zeros(S.matrices.shape, dtype=gradient.dtype, device=gradient.device) for S in (P, Q)
     ]
-    parts = tiles(P.matrices, len(rows))
     for part, pulled in zip(parts, results(pull, parts, gradient), strict=True):
         for total, indices, values in zip(totals, (rows, columns), pulled, strict=True):
             add_at(total, indices[part], values)

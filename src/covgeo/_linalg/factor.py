@@ -111,7 +111,10 @@ def factor(matrices: Array, source: Source | None = None) -> Points:
     lower, inverse = lower.reshape(matrices.shape), inverse.reshape(matrices.shape)
     condition = condition.reshape(matrices.shape[:-2])
     if is_tensor(matrices):
-        return _differentiable(symmetrized(matrices), lower, inverse, like(condition, matrices))
+        # A copy in either case, since the caller may change theirs before the backward pass.
+        own = symmetrized(stack) if skew.any() else xp.asarray(stack, copy=True)
+        own = with_gradient(own.reshape(matrices.shape), _symmetric_gradient, matrices)
+        return _differentiable(own, lower, inverse, like(condition, matrices))
     return Points(symmetrized(matrices) if skew.any() else matrices, lower, inverse, condition)
 
 
@@ -156,6 +159,11 @@ def halved_lower(matrices: Array) -> Array:
     """The lower triangular H with H + Hᵀ equal to a symmetric matrix."""
     xp = namespace(matrices)
     return 0.5 * (xp.tril(matrices) + xp.tril(matrices, k=-1))
+
+
+def _symmetric_gradient(gradient: Array) -> list[Array]:
+    """Most are symmetric already, and looking is several times cheaper than averaging."""
+    return [gradient if (gradient == gradient.mT).all() else symmetrized(gradient)]
 
 
 def _differentiable(matrices: Array, L: Array, W: Array, condition: Array) -> Points:
