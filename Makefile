@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/covgeo classify
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
