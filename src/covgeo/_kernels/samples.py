@@ -26,20 +26,21 @@ HEIGHT = 6  # six sums of two registers each, with their operands, fill AVX2's s
 
 def _transposer(name: str) -> Kernel:
     def transpose(memory: Input, strides: tuple[int, int, int], origin: Input, out: Output) -> None:
-        """`out[position, row] = sample - origin[position]`, reading along the positions.
+        """`out[position, row] = sample - origin[position]`, for positions that share cache lines.
 
         `strides` are those of rows, positions and features in `memory`.
         """
         positions, count, size = out.shape
         for row in range(count):
+            # The processor cannot foresee these jumps, so ask for the next row's lines.
             for feature in range(size):
-                start = row * strides[0] + feature * strides[2]
-                # The processor cannot foresee these jumps, so ask for the next row's lines.
                 for end in 0, positions - 1:
-                    ahead = start + strides[0] + end * strides[1]
+                    ahead = (row + 1) * strides[0] + end * strides[1] + feature * strides[2]
                     prefetch(numba.intp(memory.ctypes.data) + ahead * memory.itemsize)
-                for position in range(positions):
-                    value = memory[numba.uintp(start + position * strides[1])]
+            for position in range(positions):
+                start = row * strides[0] + position * strides[1]
+                for feature in range(size):
+                    value = memory[numba.uintp(start + feature * strides[2])]
                     out[position, row, feature] = value - origin[position, feature]
 
     transpose.__name__ = f"transpose_{name}"
