@@ -4,6 +4,7 @@ from harness import compare, duration, fastest, heading, relative_error, simulat
 
 # isort: split
 import logging
+import warnings
 
 import dask.array as da
 from distributed import Client
@@ -47,5 +48,6 @@ def moments():
 
 
 if __name__ == "__main__":
+    warnings.filterwarnings("ignore", "Sending large graph")  # once, before the timing starts
     scaling()
     moments()

@@ -56,6 +56,7 @@ def feature_maps():
             ours.distance(maps[:8]), torch_distances(maps[:8], *theirs)
         ),
         tolerance=1e-4,  # the peer computes in float32
+        budget=40,  # single runs vary with the cost of touching 500 MB of fresh memory
     )
     model, peer = fit([maps], 1), torch_fit(maps)
     harness.compare(
@@ -64,6 +65,7 @@ def feature_maps():
         lambda: torch_distances(maps, *peer),
         target=3,
         tolerance=1e-4,
+        budget=20,
     )
 
 

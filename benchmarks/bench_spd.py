@@ -5,6 +5,7 @@ from harness import (
     duration,
     fastest,
     heading,
+    race,
     recordings,
     relative_error,
     report,
@@ -59,6 +60,13 @@ def search(job, X, Q, target):
     return peak
 
 
+def on_two_threads(job):
+    covgeo.set_num_threads(2)
+    result = job()
+    covgeo.set_num_threads(None)
+    return result
+
+
 def against_the_machine():
     print("\n## Against the machine\n")
     square = np.random.default_rng(0).standard_normal((1500, 1500))
@@ -76,10 +84,7 @@ def against_the_machine():
         "AIRM mean": partial(spd.mean, X),
         "AIRM search": lambda: spd.NeighborIndex(X[1000:]).query(X[:1000], 5),
     }.items():
-        one, expected = fastest(job)
-        covgeo.set_num_threads(2)
-        two, found = fastest(job)
-        covgeo.set_num_threads(None)
+        (one, expected), (two, found) = race(job, partial(on_two_threads, job))
         same = np.array_equal(found, expected)
         print(f"{name}, two threads: {one / two:.2f} times one, same bits: {same}")
 

@@ -56,9 +56,9 @@ def report(job, ours, peer, target, difference):
     print(f"| {job} | {times} | {peer / ours:.1f} | {goal} | {difference:.0e} |", flush=True)
 
 
-def compare(job, ours, peer, target=None, difference=relative_error, tolerance=1e-7):
+def compare(job, ours, peer, target=None, difference=relative_error, tolerance=1e-7, **limits):
     """Time both, print one row, and stop if the answers differ."""
-    (our_seconds, found), (peer_seconds, expected) = race(ours, peer)
+    (our_seconds, found), (peer_seconds, expected) = race(ours, peer, **limits)
     gap = difference(found, expected)
     report(job, our_seconds, peer_seconds, target, gap)
     if not gap <= tolerance:
