@@ -114,6 +114,26 @@ def test_gradients_hold_where_channels_are_reordered(tensor, rng):
     gradcheck(lambda X: spd.geodesic(*(X * scales * scales.mT), 0.5), X)
 
 
+@pytest.mark.parametrize("count", [0, 3, 300])
+def test_airm_gradients_of_paired_stacks_equal_autograd(count, tensor, rng):
+    """300 matrices of this size take more than one tile."""
+    P, Q = tensor(wishart(rng, count, 22)), tensor(wishart(rng, count, 22))
+    whitener = torch.linalg.inv(torch.linalg.cholesky(P))
+    expected = torch.linalg.eigvalsh(whitener @ Q @ whitener.mT).log().norm(dim=1)
+    weights = tensor(rng.random(count))
+    found, expected = (
+        torch.autograd.grad(d @ weights, [P, Q]) for d in (spd.distance(P, Q), expected)
+    )
+    torch.testing.assert_close(found, expected, rtol=1e-8, atol=1e-11)
+
+
+def test_the_gradient_of_a_symmetric_input_is_symmetric(metric, tensor, rng):
+    X = tensor(wishart(rng, 3, 4))
+    (gradient,) = torch.autograd.grad(spd.mean(X, metric)[0, 1], X)
+    assert gradient[:, 0, 1].all()
+    assert torch.equal(gradient, gradient.mT)
+
+
 def test_an_unsquared_distance_has_gradient_zero_between_equal_matrices(metric, tensor, rng):
     P, Q = (tensor(matrix) for matrix in wishart(rng, 1, 4)[[0, 0]])
     total = spd.distance(P, Q, metric) + spd.pairwise_distances(torch.stack([P, Q]), metric=metric)
