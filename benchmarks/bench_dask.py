@@ -48,6 +48,7 @@ def moments():
 
 
 if __name__ == "__main__":
-    warnings.filterwarnings("ignore", "Sending large graph")  # once, before the timing starts
+    # The matrices are sent to the workers before the timing starts.
+    warnings.filterwarnings("ignore", "Sending large graph")
     scaling()
     moments()

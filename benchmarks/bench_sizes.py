@@ -62,7 +62,7 @@ def starting():
 
 
 if __name__ == "__main__":
-    sweep("before any kernel is loaded", [1])
+    sweep("before any kernel is loaded", [1, 3])
     spd.logm(simulated(100, 2))
     sweep("with the kernels loaded", [1, 4, 16])
     starting()
