@@ -44,6 +44,13 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
+def stopped_short(message: str) -> None:
+    """Warn that an iteration did not converge, with the class that scikit-learn's solvers use."""
+    from sklearn.exceptions import ConvergenceWarning  # slow to import, and seldom needed
+
+    warn(message, ConvergenceWarning)
+
+
 @contextmanager
 def needs_extra(extra: str, purpose: str) -> Iterator[None]:
     """Turn a failed import of an optional dependency into the command that installs it."""

@@ -6,6 +6,7 @@ import pytest
 import scipy.linalg
 from numpy.testing import assert_allclose
 from scipy.integrate import quad_vec
+from sklearn.exceptions import ConvergenceWarning
 
 from covgeo import grassmann
 from covgeo.grassmann import _mean
@@ -145,7 +146,7 @@ def test_the_logarithms_cancel_at_the_mean(rng, noise):
 
 def test_a_mean_that_stops_short_warns_with_its_residual(rng, monkeypatch):
     monkeypatch.setattr(_mean, "_MAX_STEPS", 2)
-    with pytest.warns(UserWarning, match=r"residual of \d\.\de-0\d"):
+    with pytest.warns(ConvergenceWarning, match=r"residual of \d\.\de-0\d"):
         grassmann.mean(rng.normal(size=(9, 6, 2)))
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from samples import exact_airm, in_units, scaled_error, wishart, with_spectrum
+from sklearn.exceptions import ConvergenceWarning
 
 from covgeo import spd
 from covgeo.estimators import TangentSpace
@@ -47,7 +48,7 @@ def test_every_mean_converges_on_real_eeg(metric, data):
 )
 def test_a_mean_that_stops_short_warns_with_its_residual(name, module, rng, monkeypatch):
     monkeypatch.setattr(f"covgeo.{module}._MOST_PASSES", 3)
-    with pytest.warns(UserWarning, match=r"stopped short.*residual is \d\.\de-"):
+    with pytest.warns(ConvergenceWarning, match=r"stopped short.*residual is \d\.\de-"):
         spd.mean(wishart(rng, 5, 4), name)
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import A, in_units, scaled_error, symmetric, wishart, with_spectrum
+from sklearn.exceptions import ConvergenceWarning
 
 from covgeo import spd
 from covgeo.spd import _engine
@@ -106,7 +107,7 @@ def test_a_metric_of_ones_own_has_a_median(rng):
 @pytest.mark.parametrize("limit", ["_MOST_PASSES", "_MOST_STEPS"])
 def test_a_median_that_stops_short_warns(limit, rng, monkeypatch):
     monkeypatch.setattr(f"covgeo.spd._median.{limit}", 1)
-    with pytest.warns(UserWarning, match="median stopped short"):
+    with pytest.warns(ConvergenceWarning, match="median stopped short"):
         spd.median(wishart(rng, 8, 3))
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import A, B, symmetric, wishart, with_spectrum
+from sklearn.exceptions import ConvergenceWarning
 
 from covgeo import NotPositiveDefiniteError, spd
 from covgeo.spd import _engine
@@ -126,7 +127,7 @@ def test_extended_precision_passes_unless_the_answer_needs_it():
 def test_a_mean_that_stops_short_warns(rng, monkeypatch):
     monkeypatch.setattr("covgeo.spd.metrics._divergence._MOST_PASSES", 2)
     for name in "bures_wasserstein", "stein":
-        with pytest.warns(UserWarning, match="stopped short after 2 passes: its residual"):
+        with pytest.warns(ConvergenceWarning, match="stopped short after 2 passes: its residual"):
             spd.mean(wishart(rng, 5, 3), name)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from samples import in_units, symmetric, wishart, with_spectrum
+from sklearn.exceptions import ConvergenceWarning
 
 from covgeo import NotPositiveDefiniteError, spd
 
@@ -248,7 +249,7 @@ def test_the_gradient_of_a_mean_that_stops_short_warns(rng, monkeypatch):
     monkeypatch.setattr("covgeo.spd.metrics._airm.gradients._MOST_CONJUGATE_STEPS", 1)
     X = torch.tensor(wishart(rng, 4, 3), requires_grad=True)
     for name in "airm", "bures_wasserstein":
-        with pytest.warns(UserWarning, match=r"gradient stopped short: residual \d"):
+        with pytest.warns(ConvergenceWarning, match=r"gradient stopped short: residual \d"):
             spd.mean(X, name).sum().backward()
 
 

@@ -101,16 +101,34 @@ def as_symmetric(values: ArrayLike, name: str) -> Array:
     return symmetric(*as_matrices(values, name))
 
 
-def symmetric(matrices: Array, source: Source) -> Array:
-    """`as_symmetric`, for float64 matrices."""
+def symmetric(matrices: Array, source: Source, base: Array | None = None) -> Array:
+    """`as_symmetric`, for float64 matrices.
+
+    A step from a `base` may be a small sum of terms as large as the base, and carry their rounding.
+    Its asymmetry is then judged against the base too, as that of the point it leads to would be.
+    """
     values = raw(matrices, mapped=True)
     if values.ndim > matrices.ndim:
         source = source._replace(shape=tuple(values.shape[:-2]))
     xp, stack = namespace(values), _as_given(as_stack(values), source)
     places = xp.arange(len(stack), device=stack.device)
     _check_finite(stack, places, source)
-    _check_symmetric(stack, xp.max(abs(stack), axis=(1, 2), keepdims=True), places, source)
+    scales = xp.max(abs(stack), axis=(1, 2), keepdims=True)
+    if base is not None and 0 not in base.shape:
+        deviations = _deviations(raw(base, mapped=True), (*values.shape[:-2], stack.shape[-1]))
+        scales = xp.maximum(scales, deviations[:, :, None] * deviations[:, None, :])
+    _check_symmetric(stack, scales, places, source)
     return symmetrized(matrices)
+
+
+def _deviations(bases: Array, shape: tuple[int, ...]) -> Array:
+    """A row for each step, of `shape` in all. A step taken from several bases gets the least."""
+    xp, deviations = namespace(bases), abs(diagonal(bases)) ** 0.5
+    for axis in range(-deviations.ndim, -1):
+        if -axis > len(shape) or deviations.shape[axis] not in (1, shape[axis]):
+            deviations = xp.min(deviations, axis=axis, keepdims=True)
+    deviations = deviations.reshape(deviations.shape[-len(shape) :])
+    return xp.broadcast_to(deviations, shape).reshape(-1, shape[-1])
 
 
 @np.errstate(invalid="ignore")

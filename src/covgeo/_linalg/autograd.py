@@ -11,7 +11,7 @@ from torch.autograd import forward_ad
 
 from covgeo._arrays.checks import diagonal, greatest
 from covgeo._arrays.coercion import Array, anywhere, detached, raw
-from covgeo._errors import warn
+from covgeo._errors import stopped_short
 from covgeo._linalg.gradient import Call, FirstDerivative, Primitive, is_tracked
 
 _MOST_TERMS = 5000
@@ -144,7 +144,7 @@ def _neumann(apply: Callable[[Array], Sequence[Array]], first: Array, units: Arr
         if not anywhere(~(last <= 1e-12 * whole)):
             return result
     residual = greatest(raw(last / whole, mapped=True))
-    warn(f"The mean's gradient stopped short: residual {residual:.1e}.")
+    stopped_short(f"The mean's gradient stopped short: residual {residual:.1e}.")
     return result
 
 

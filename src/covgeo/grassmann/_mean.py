@@ -15,7 +15,7 @@ from covgeo._arrays.coercion import (
     raw,
     to_numpy,
 )
-from covgeo._errors import warn
+from covgeo._errors import stopped_short
 from covgeo._linalg.decompose import singular_values
 from covgeo.grassmann._arc import Arc
 from covgeo.grassmann._bases import as_basis
@@ -82,7 +82,7 @@ def _descend(X: Array, weights: Array) -> Array:
         centre = as_basis(Arc.along(centre, step).at(1.0), "the mean")
         if residual <= _TOLERANCE:
             return centre
-    warn(
+    stopped_short(
         f"The mean stopped after {_MAX_STEPS} steps with a residual of {residual:.1e} radians: "
         "the subspaces are too spread out to have a clear centre."
     )

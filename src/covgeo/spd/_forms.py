@@ -72,8 +72,8 @@ class Form(NamedTuple):
     def factor(self, values: Array, source: Source) -> Points:
         return factor(*self.read(values, source))
 
-    def vectors(self, values: Array, source: Source) -> Array:
-        return symmetric(*self.read(values, source))
+    def vectors(self, values: Array, source: Source, base: Array | None = None) -> Array:
+        return symmetric(*self.read(values, source), base)
 
     def points(self, X: AnyPoints) -> Points:
         """Points that are validated already, of which real ones may meet complex ones."""

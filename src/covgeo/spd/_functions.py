@@ -29,7 +29,7 @@ def _apply(function: ScalarFunction, X: ArrayLike) -> Array:
         matrices, source = form.read(matrices, source)
         result = spectral(matrices, function, source)
     else:
-        result = spectral(form.vectors(matrices, source), function)
+        result = spectral(form.vectors(matrices, source, base=identity(matrices)), function)
     result = finite(result, "The logarithm") if function is LOG else representable(result, X)
     return form.matrices(result)
 

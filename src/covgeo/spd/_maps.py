@@ -182,14 +182,16 @@ def _each(metric: Metric, work: Callable[..., Array], **given: ArrayLike) -> Arr
             raise ValueError("t must be finite.")
     *batch, n, _ = check_broadcast(**arguments)
 
-    def read(name: str, values: Array) -> Any:
+    def read(name: str, cuts: dict[str, Array]) -> Any:
         if name == "t":
-            return values
-        return (form.vectors if name == "V" else form.factor)(values, squares[name][1])
+            return cuts[name]
+        if name == "V":
+            return form.vectors(cuts[name], squares[name][1], cuts.get("base"))
+        return form.factor(cuts[name], squares[name][1])
 
     def block(index: tuple[slice, ...] = ()) -> Array:
-        operands = (read(name, _cut(values, index)) for name, values in arguments.items())
-        return form.matrices(symmetrized(work(*operands)))
+        cuts = {name: _cut(values, index) for name, values in arguments.items()}
+        return form.matrices(symmetrized(work(*(read(name, cuts) for name in cuts))))
 
     tiles = matrix_tiles(in_double(sample[..., :0, :]), math.prod(batch))
     # A graph keeps every tile alive, so there is nothing to gain.

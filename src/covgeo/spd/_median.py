@@ -13,7 +13,7 @@ import numpy as np
 
 from covgeo._arrays.checks import finite, symmetrized
 from covgeo._arrays.coercion import EPSILON
-from covgeo._errors import warn
+from covgeo._errors import stopped_short
 from covgeo._linalg.euclidean import binade, norm
 from covgeo._linalg.factor import Points, as_points
 from covgeo.spd.metrics._averaging import TOLERANCE, TOO_UNLIKE
@@ -72,7 +72,9 @@ def locate_median(metric: Metric, X: Points, weights: np.ndarray) -> np.ndarray 
         else:
             foreseen = weights @ norm(view.vectors - step)
             stiffness = max(2 * stiffness, 2 * (found - foreseen) / length / length)
-    warn(f"The median stopped short after {_MOST_PASSES} passes: its residual is {change:.1e}.")
+    stopped_short(
+        f"The median stopped short after {_MOST_PASSES} passes: its residual is {change:.1e}."
+    )
     return view.centre.matrices
 
 
@@ -122,7 +124,9 @@ def _median_of_vectors(
         if not norm(step) > least + enough * norm(point):
             break
     else:
-        warn(f"The median stopped short after {_MOST_STEPS} steps, the last of {norm(step):.1e}.")
+        stopped_short(
+            f"The median stopped short after {_MOST_STEPS} steps, the last of {norm(step):.1e}."
+        )
     springs, gaps, _ = cost.springs(point)
     if (on := ~gaps.any(1)).any():
         return (np.arange(len(gaps)) == on.argmax()) * 1.0

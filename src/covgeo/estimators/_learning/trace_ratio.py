@@ -1,9 +1,8 @@
 """The trace-ratio metric."""
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
-from covgeo._errors import warn
+from covgeo._errors import stopped_short
 from covgeo.estimators._base import fields
 from covgeo.estimators._learning.links import LearnedMetric, Links, about_means
 from covgeo.grassmann._engine import (
@@ -97,9 +96,8 @@ def _best_ratio(between: np.ndarray, within: np.ndarray, d: int) -> tuple[np.nda
         if ratio - before <= _TOLERANCE * ratio:
             break
     else:
-        warn(
-            f"The trace ratio still rose by {1 - before / ratio:.1e} of itself in the last step.",
-            ConvergenceWarning,
+        stopped_short(
+            f"The trace ratio still rose by {1 - before / ratio:.1e} of itself in the last step."
         )
     return W, float(ratio)
 

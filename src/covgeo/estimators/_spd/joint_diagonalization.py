@@ -5,10 +5,9 @@ log det diag(B Cₖ Bᵀ) - log det(B Cₖ Bᵀ), by transforming one pair of B'
 """
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from covgeo._arrays.checks import diagonal
-from covgeo._errors import warn
+from covgeo._errors import stopped_short
 
 _TOLERANCE = 1e-6  # of the decrease of the summed criterion in a sweep, for each off-diagonal entry
 _MOST_SWEEPS = 1000
@@ -26,10 +25,9 @@ def joint_diagonalizer(matrices: np.ndarray) -> np.ndarray:
         gain = count * sum(_turn(matrices, filters, i, j) for i, j in fronts)
         if gain <= _TOLERANCE * n * (n - 1):
             return filters
-    warn(
+    stopped_short(
         f"Joint diagonalisation stopped short after {_MOST_SWEEPS} sweeps: "
-        f"the last one still gained {gain:.1e}.",
-        ConvergenceWarning,
+        f"the last one still gained {gain:.1e}."
     )
     return filters
 

@@ -6,11 +6,10 @@ from typing import Literal, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state, check_scalar
 
 from covgeo._arrays.coercion import ArrayLike
-from covgeo._errors import warn
+from covgeo._errors import stopped_short
 from covgeo.estimators._base import fields, fits
 from covgeo.estimators._matrices import StackEstimator, on_host
 from covgeo.estimators._spd.centres import weights_of
@@ -115,9 +114,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, St
 
         best = min(runs, key=typical)
         if not best.settled:
-            warn(f"k-means was still moving after max_iter={self.max_iter}.", ConvergenceWarning)
+            stopped_short(f"k-means was still moving after max_iter={self.max_iter}.")
         if (found := len(np.unique(best.labels))) < self.n_clusters:
-            warn(f"X has only {found} distinct matrices to make clusters of.", ConvergenceWarning)
+            stopped_short(f"X has only {found} distinct matrices to make clusters of.")
         total = weights_of(sample_weight, len(points)).sum()
         self.cluster_centers_, self.labels_ = space.matrices(best.centres), best.labels
         self.inertia_, self.n_iter_ = _inertia(np.array([typical(best)]), total, power), best.rounds

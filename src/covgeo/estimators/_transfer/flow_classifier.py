@@ -7,12 +7,11 @@ from typing import ClassVar, Self
 import numpy as np
 import scipy.linalg
 from sklearn.base import ClassifierMixin
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import pairwise_distances_argmin
 
 from covgeo._arrays.checks import check_count
 from covgeo._arrays.coercion import ArrayLike
-from covgeo._errors import warn
+from covgeo._errors import stopped_short
 from covgeo._runtime.pool import spans
 from covgeo.estimators._base import Estimator, fields, fits
 from covgeo.estimators._linear_map import labelled_rows, new_rows, rounding_of
@@ -218,10 +217,9 @@ def _self_train(
             if np.array_equal(guesses, before):
                 break
     if (unsettled := np.count_nonzero(guesses != before)) > max(2, _UNSETTLED * len(guesses)):
-        warn(
+        stopped_short(
             f"Relabelling stopped short: {unsettled} of {len(guesses)} target rows changed class "
-            "in the last round. Check the result on some labelled rows.",
-            ConvergenceWarning,
+            "in the last round. Check the result on some labelled rows."
         )
     return landmarks, scipy.linalg.cho_solve((lower, True), sums)
 

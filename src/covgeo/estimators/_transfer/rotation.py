@@ -2,9 +2,8 @@
 
 import numpy as np
 from scipy.optimize import minimize
-from sklearn.exceptions import ConvergenceWarning
 
-from covgeo._errors import warn
+from covgeo._errors import stopped_short
 
 _MOST_ROUNDS, _STEPS = 400, 50
 _TOLERANCE = 1e-8  # of the gain in a round, against the squared norm of the matrices
@@ -46,10 +45,9 @@ def _descend(goals: np.ndarray, matrices: np.ndarray, rotation: np.ndarray) -> n
         rotation = rotation @ turn
         if gain <= _TOLERANCE:
             return rotation
-    warn(
+    stopped_short(
         f"The rotation stopped short after {_MOST_ROUNDS * _STEPS} steps: "
-        f"the last {_STEPS} still gained {gain:.1e}.",
-        ConvergenceWarning,
+        f"the last {_STEPS} still gained {gain:.1e}."
     )
     return rotation
 

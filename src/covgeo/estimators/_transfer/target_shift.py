@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import nnls
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import euclidean_distances
 
-from covgeo._errors import warn
+from covgeo._errors import stopped_short
 
 SAMPLE = 1024  # rows that stand for a whole set in a kernel matrix
 _STEPS = 10
@@ -85,9 +84,8 @@ def fit_shift(
         gain, best = best.mismatch - move.mismatch, move
     else:
         if gain > noise:
-            warn(
-                f"The shift of the target stopped short: step {_STEPS} still gained {gain:.1e}.",
-                ConvergenceWarning,
+            stopped_short(
+                f"The shift of the target stopped short: step {_STEPS} still gained {gain:.1e}."
             )
     chosen = best if best.mismatch < unmoved.mismatch - noise else unmoved
     return chosen.scale, chosen.shift

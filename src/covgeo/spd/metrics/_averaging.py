@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from covgeo._arrays.checks import symmetrized
 from covgeo._arrays.coercion import EPSILON, Array, detached
-from covgeo._errors import warn
+from covgeo._errors import stopped_short
 from covgeo._linalg.euclidean import norm
 from covgeo._linalg.factor import Points, as_points
 from covgeo._runtime.tiles import matrix_tiles
@@ -44,7 +44,7 @@ def converge(state: Averaging, X: Points, weights: Array, most_passes: int) -> A
         state = state.advance(state.gather(X, weights))
         if state.done:
             return state.mean
-    warn(
+    stopped_short(
         f"The mean stopped short after {most_passes} passes: its residual is {state.residual:.1e}."
     )
     return state.mean

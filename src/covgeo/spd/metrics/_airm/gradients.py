@@ -6,7 +6,7 @@ from typing import Any
 
 from covgeo._arrays.checks import symmetrized
 from covgeo._arrays.coercion import Array, contiguous, empty, namespace, raw
-from covgeo._errors import warn
+from covgeo._errors import stopped_short
 from covgeo._kernels.loading import workspace
 from covgeo._linalg.decompose import TRUSTED_RCOND, compose
 from covgeo._linalg.factor import Points, factor
@@ -191,5 +191,5 @@ def _conjugate_gradients(apply: Callable[[Array], Array], target: Array) -> Arra
         solution, residual = solution + stride * direction, residual - stride * image
         size, before = float((residual * residual).sum()), size
         direction = residual + size / before * direction
-    warn(f"The mean's gradient stopped short: residual {(size / first) ** 0.5:.1e}.")
+    stopped_short(f"The mean's gradient stopped short: residual {(size / first) ** 0.5:.1e}.")
     return solution
