@@ -7,6 +7,7 @@ demo: .venv/installed
 	$(BIN)/covgeo classify
 
 test: .venv/installed-dev
+	$(BIN)/python -c "import covgeo; covgeo.precompile()"
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
 
 # Each ">=" of pyproject.toml becomes "==", but for torch, whose other builds are gigabytes of CUDA.
@@ -32,7 +33,7 @@ bench: .venv/installed-dev
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-.venv/installed: pyproject.toml | $(BIN)/pip
+.venv/installed: pyproject.toml $(wildcard src/covgeo/_kernels/*.py) | $(BIN)/pip
 	$(BIN)/pip install -q -e .
 	touch $@
 

@@ -10,6 +10,7 @@ from samples import classes, in_units, symmetric, wishart, with_spectrum
 import covgeo
 from covgeo import spd
 from covgeo._arrays import memory
+from covgeo._kernels import objects
 from covgeo._kernels.loading import load
 from covgeo._runtime import pool, routes
 from covgeo.covariance import Moments
@@ -145,22 +146,11 @@ def test_fit_and_load_leave_no_kernel_for_a_prediction_to_wait_for(metric, rng, 
             assert load.cache_info().misses == loaded > 0
 
 
-def test_precompile_leaves_no_kernel_unloaded():
-    from importlib import import_module
-    from pkgutil import iter_modules
-
-    from covgeo import _kernels
-    from covgeo._kernels.jit import Kernel
-
+def test_precompile_loads_every_kernel_and_each_has_a_route():
+    load.cache_clear()
     covgeo.precompile()
-    modules = (
-        import_module(each.name) for each in iter_modules(_kernels.__path__, "covgeo._kernels.")
-    )
-    kernels = [
-        value for module in modules for value in vars(module).values() if isinstance(value, Kernel)
-    ]
-    assert len(kernels) == len(routes.ROUTES)
-    assert all("compiled" in vars(kernel) for kernel in kernels)
+    assert load.cache_info().currsize == len(routes.ROUTES)
+    assert sorted(row.kernel for row in routes.ROUTES.values()) == sorted(objects.kernels())
 
 
 def test_an_output_larger_than_the_container_is_refused(tmp_path, monkeypatch):

@@ -2,12 +2,10 @@
 
 import errno
 import os
-import shutil
 import subprocess
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -77,10 +75,10 @@ def test_a_fork_after_first_use_computes_the_same():
     """)
 
 
-def test_a_job_in_spd_loads_no_heavy_library_but_numba():
+def test_a_job_in_spd_loads_no_heavy_library():
     run("""
         spd.distance(X[0], X[1]), spd.mean(X[:3])
-        assert not {"sklearn", "pandas", "torch", "matplotlib"} & set(sys.modules)
+        assert not {"numba", "sklearn", "pandas", "torch", "matplotlib"} & set(sys.modules)
     """)
 
 
@@ -89,99 +87,37 @@ def test_importing_the_package_and_asking_for_help_load_no_numpy():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-COMPILE = """
-    assert np.allclose(spd.distance(X, 2 * X, "euclidean"), np.linalg.norm(X, axis=(1, 2)))
-"""
-
-
-def test_compiling_is_announced_without_any_setup_once_and_then_cached(tmp_path):
-    first, second = (run(COMPILE, NUMBA_CACHE_DIR=str(tmp_path)).stderr for _ in range(2))
-    assert "Compiling the kernel 'cholesky'" in first
-    assert "Compiling" not in second
-
-
-def test_every_kernel_loads_from_the_cache_without_the_rest_of_numba():
-    covgeo.precompile()
-    run("covgeo.precompile(); spd.mean(X); assert 'numba.np.linalg' not in sys.modules")
-
-
-def flip_a_bit(path):
-    content = bytearray(path.read_bytes())
-    content[len(content) // 2] ^= 1
-    path.write_bytes(content)
-
-
-def make_unreadable(path):
-    path.unlink()
-    path.symlink_to(path)  # permissions would not stop root
-
-
 @posix
-def test_an_empty_damaged_or_unreadable_cache_entry_is_compiled_again(tmp_path):
-    run(COMPILE, NUMBA_CACHE_DIR=str(tmp_path))
-    (entry,) = tmp_path.rglob("*.kernel")
-    for spoil in lambda path: path.write_bytes(b""), flip_a_bit, make_unreadable:
-        spoil(entry)
-        assert "Compiling" in run(COMPILE, NUMBA_CACHE_DIR=str(tmp_path)).stderr
-    assert "Compiling" not in run(COMPILE, NUMBA_CACHE_DIR=str(tmp_path)).stderr
-
-
-def test_another_processor_or_an_edited_constant_gets_a_cache_entry_of_its_own(tmp_path):
-    package = tmp_path / "covgeo"
-    shutil.copytree(Path(covgeo.__file__).parent, package, ignore=shutil.ignore_patterns("__pyc*"))
-    places = {"PYTHONPATH": str(tmp_path), "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
-    run(COMPILE, **places)
-    run(COMPILE, **places, NUMBA_CPU_NAME="generic")
-    with (package / "_kernels/quadrature.py").open("a") as file:
-        file.write("EDITED = True\n")
-    run(COMPILE, **places)
-    assert len(list(tmp_path.rglob("cholesky-*.kernel"))) == 3
-
-
-@posix
-def test_a_fork_while_another_thread_loads_its_first_kernel_does_not_hang(tmp_path):
+def test_a_fork_while_another_thread_loads_its_first_kernel_does_not_hang():
     script = """
         import signal, threading, time
         threading.Thread(target=spd.distance, args=(X, X, "euclidean")).start()
-        while "numba" not in sys.modules:
+        while "llvmlite" not in sys.modules:
             time.sleep(0.001)
         if not (child := os.fork()):
             signal.alarm(100)
             os._exit(0 if spd.distance(X[0], X[0], "euclidean") == 0 else 1)
         assert os.waitpid(child, 0)[1] == 0
     """
-    run(script, NUMBA_CACHE_DIR=str(tmp_path))
+    run(script)
 
 
 @posix
-def test_an_install_with_nowhere_to_cache_still_works(tmp_path):
-    """A file in the place of each cache folder stops even root from making it."""
-    package = tmp_path / "covgeo"
-    shutil.copytree(Path(covgeo.__file__).parent, package, ignore=shutil.ignore_patterns("__pyc*"))
-    (blocked := package / "_kernels/__pycache__").touch()
-    places = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
-    script = f"{COMPILE}    assert covgeo.__file__.startswith({str(tmp_path)!r})"
-    assert "Compiling" in run(script, PYTHONPATH=str(tmp_path), **places).stderr
-    assert not list(tmp_path.rglob("*.kernel"))
-
-
-@posix
-def test_a_full_disk_spares_the_kernels_and_the_file_being_replaced(tmp_path):
+def test_a_full_disk_spares_the_file_being_replaced(tmp_path):
     target = tmp_path / "model"
     covgeo.save(covgeo.covariance.Moments().update(np.eye(2)), target)
     script = f"""
     import resource
     resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
-    {COMPILE}
     try:
         covgeo.save(covgeo.covariance.Moments().update(np.eye(99)), {str(target)!r})
     except OSError as error:
         print(error)
     """
-    done = run(script, NUMBA_CACHE_DIR=str(tmp_path / "cache"), PYTHONDONTWRITEBYTECODE="1")
+    done = run(script, PYTHONDONTWRITEBYTECODE="1")
     assert os.strerror(errno.EFBIG) in done.stdout
     assert covgeo.load(target).count == 2
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["cache", "model"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model"]
 
 
 @posix

@@ -1,1 +1,1 @@
-"""Numba loops over plain buffers. Only `loading` can be imported without Numba."""
+"""Loops over plain buffers. Numba compiles them ahead of time, and `loading` runs them."""

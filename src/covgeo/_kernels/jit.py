@@ -1,16 +1,12 @@
 """Declaring kernels. The annotations of a kernel are its one signature."""
 
 import inspect
-import logging
 from collections.abc import Callable
-from functools import cached_property
 from typing import Annotated, Any, TypeVar
 
 import numba
 from numba import types
 from numpy.typing import NDArray
-
-from covgeo._kernels.cache import attach_cache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -28,31 +24,32 @@ Strides = Annotated[tuple[int, int, int], types.UniTuple(types.intp, 3)]
 _SCALARS = {bool: types.boolean, int: types.intp, float: types.float64}
 
 # Kernels allocate nothing, so they need no reference counts (_nrt).
-_OPTIONS = {"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True, "_nrt": False}
+_OPTIONS = {
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "no_cpython_wrapper": True,
+    "_nrt": False,
+}
 
 
 def step(function: Function) -> Function:
     """Mark a function that only kernels call."""
-    return numba.njit(function, no_cpython_wrapper=True, **_OPTIONS)
+    return numba.njit(function, **_OPTIONS)
 
 
 class Kernel:
     """Mark a function that Python calls, by way of `loading.load`."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+        self._function, self.name = function, function.__name__
+        self.signature = {
+            name: _SCALARS.get(each.annotation) or each.annotation.__metadata__[0]
+            for name, each in inspect.signature(function).parameters.items()
+        }
 
-    @cached_property
-    def compiled(self) -> Callable[..., Any]:
-        hints = (each.annotation for each in inspect.signature(self._function).parameters.values())
-        signature = tuple(_SCALARS.get(hint) or hint.__metadata__[0] for hint in hints)
+    def translate(self) -> Any:
+        """Numba's result of compiling it."""
         dispatcher = numba.njit(self._function, **_OPTIONS)
-        if not attach_cache(dispatcher):
-            # At this level it reaches stderr in a program that has not set up logging.
-            logging.getLogger("covgeo").warning(
-                "Compiling the kernel '%s' for this processor (first use only)",
-                self._function.__name__.replace("_", " "),
-            )
+        signature = tuple(self.signature.values())
         dispatcher.compile(signature)
-        dispatcher.disable_compile()
-        return dispatcher
+        return dispatcher.overloads[signature]

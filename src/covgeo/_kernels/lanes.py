@@ -21,7 +21,7 @@ from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
-from covgeo._kernels.loading import WIDTH as WIDTH
+from covgeo._kernels.levels import WIDTH as WIDTH
 
 # For annotations only: these values exist in compiled code alone.
 Lanes: TypeAlias = Any

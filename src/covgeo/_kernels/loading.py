@@ -1,20 +1,21 @@
 """Getting a kernel ready to call, and the memory that it works in."""
 
-import logging  # noqa: F401  (a fork must take our lock before logging's, which compiling uses)
+import ctypes
 import os
 import threading
 from collections.abc import Callable
 from functools import cache
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-WIDTH = 8  # LLVM splits this into the host's registers: one AVX-512, two AVX2 or four NEON
+from covgeo._kernels import objects
+from covgeo._kernels.levels import WIDTH as WIDTH
+from covgeo._kernels.levels import chosen, llvm, machine
 
-# Held while importing or compiling. A fork waits for it, since the child would inherit the locks
-# of the importer and the compiler without the thread that releases them.
+# Held while importing or linking. A fork waits for it, since the child would inherit the locks
+# of the importer and of LLVM without the thread that releases them.
 loading = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
@@ -24,12 +25,42 @@ if hasattr(os, "register_at_fork"):
 _scratch = threading.local()
 
 
+class _Method(ctypes.Structure):
+    """CPython's PyMethodDef."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("address", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+_TAKES_A_TUPLE = 1  # METH_VARARGS
+_builtin = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.POINTER(_Method), ctypes.py_object, ctypes.c_void_p
+)(("PyCFunction_NewEx", ctypes.pythonapi))
+
+
 @cache
 def load(name: str) -> Callable[..., Any]:
-    """The kernel "module.function", from the cache on disk or from the compiler."""
-    module, function = name.split(".")
+    """The kernel "module.function", at the chosen level. A checkout compiles it if need be."""
     with loading:
-        return getattr(import_module(f"covgeo._kernels.{module}"), function).compiled
+        objects.build([name], [chosen()])
+        code = objects.read(objects.path(name, chosen()))
+        engine = llvm().create_mcjit_compiler(llvm().parse_assembly(""), machine(chosen()))
+        engine.add_object_file(llvm().ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        method = _Method(name.encode(), engine.get_function_address("entry"), _TAKES_A_TUPLE)
+    # A function owns its `self`, which thus keeps the definition and the code alive.
+    return _builtin(method, (np.ndarray, TypeError, method, engine), None)
+
+
+def load_all() -> None:
+    with loading:
+        objects.build(names := objects.kernels(), [chosen()])
+    for name in names:
+        load(name)
 
 
 def aligned(count: int) -> NDArray[np.float64]:

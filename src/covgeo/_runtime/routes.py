@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from covgeo._arrays.coercion import Array
-from covgeo._kernels.loading import WIDTH, load
+from covgeo._kernels.loading import WIDTH, load, load_all
 
 Route = Literal["kernel", "portable"]
 
@@ -98,17 +98,14 @@ def ready(operations: Iterable[str], order: int) -> None:
 
 
 def precompile() -> None:
-    """Compile every kernel for this processor now, and keep them in the cache on disk.
+    """Load every kernel now, which takes a fraction of a second.
 
-    Kernels are otherwise compiled when they are first needed, which takes a few seconds each. Call
-    this while building a container image, or on each worker of a cluster with
-    ``client.run(covgeo.precompile)``. The cache is beside the package, or in ``NUMBA_CACHE_DIR``.
-    Another kind of processor compiles its own kernels, and can share the folder.
+    Kernels are compiled when covgeo is installed, and each is otherwise loaded when it is first
+    needed. In a checkout, this also compiles those whose source has changed.
 
     Examples
     --------
     >>> import covgeo
     >>> covgeo.precompile()
     """
-    for row in ROUTES.values():
-        load(row.kernel)
+    load_all()
