@@ -1,5 +1,6 @@
 """What other packages may use of `covariance`, beyond its public names."""
 
+from covgeo.covariance._calibration import HeldOutLaw, fence
 from covgeo.covariance._distance_law import DistanceLaw
 from covgeo.covariance._epochs import (
     Epochs,
@@ -36,6 +37,7 @@ __all__ = [
     "LEFT_OUT",
     "DistanceLaw",
     "Epochs",
+    "HeldOutLaw",
     "as_bands",
     "as_epochs",
     "check_rate",
@@ -45,6 +47,7 @@ __all__ = [
     "corrected",
     "estimate",
     "evoked_covariances",
+    "fence",
     "filtered",
     "good_channels",
     "leave",
