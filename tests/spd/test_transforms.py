@@ -205,6 +205,13 @@ def test_a_second_derivative_that_is_not_offered_raises_even_beside_other_terms(
             hessian(loss, X)
 
 
+@pytest.mark.parametrize("outer", [func.jacfwd, func.jacrev])
+def test_no_transform_differentiates_the_forward_derivative_of_an_iterated_mean(outer, rng):
+    first = func.jacfwd(partial(spd.mean, metric="bures_wasserstein"))
+    with pytest.raises(NotImplementedError, match="first derivatives only"):
+        outer(first)(torch.tensor(wishart(rng, 3, 2)))
+
+
 def test_a_bad_matrix_under_vmap_is_named_with_the_mapped_axis_first(rng):
     X = torch.tensor(wishart(rng, 6, 3)).reshape(2, 3, 3, 3)
     X[1, 2, 0, 1] += 1
@@ -245,7 +252,7 @@ def test_the_shift_of_an_indefinite_matrix_has_second_derivatives(rng):
 
 
 def test_the_gradient_of_a_mean_that_stops_short_warns(rng, monkeypatch):
-    monkeypatch.setattr("covgeo._linalg.autograd._MOST_TERMS", 1)
+    monkeypatch.setattr("covgeo._linalg.implicit._MOST_TERMS", 1)
     monkeypatch.setattr("covgeo.spd.metrics._airm.gradients._MOST_CONJUGATE_STEPS", 1)
     X = torch.tensor(wishart(rng, 4, 3), requires_grad=True)
     for name in "airm", "bures_wasserstein":

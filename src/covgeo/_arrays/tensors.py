@@ -4,8 +4,20 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+from torch.func import debug_unwrap
 
-_is_exporting = getattr(torch.compiler, "is_exporting", bool)  # new in torch 2.7
+
+def _is_wrapped(values: torch.Tensor) -> bool:
+    """Whether it belongs to a `torch.func` transform. What is inside must not be computed on."""
+    return debug_unwrap(values, recurse=False) is not values
+
+
+def derivative_depth() -> int:
+    """How many `torch.func` derivatives are being taken. Each wraps every new tensor once."""
+    values, depth = torch.empty(0), 0
+    while _is_wrapped(values):
+        values, depth = debug_unwrap(values, recurse=False), depth + 1
+    return depth
 
 
 def unwrapped(values: torch.Tensor, to_host: bool, mapped: bool = False) -> Any:
@@ -15,8 +27,8 @@ def unwrapped(values: torch.Tensor, to_host: bool, mapped: bool = False) -> Any:
     """
     _refuse_capture()
     # Applying a Function would always do, but takes ten times as long as this test.
-    if not torch._C._are_functorch_transforms_active():
-        return values.numpy(force=True) if to_host else values.detach()
+    if not _is_wrapped(constant := values.detach()):
+        return constant.numpy(force=True) if to_host else constant
     found: list[Any] = []
     _Unwrap.apply(values, lambda plain: found.append(unwrapped(plain, to_host)), mapped)
     return found[0]
@@ -52,8 +64,9 @@ class _Unwrap(torch.autograd.Function):
 def is_tracked(values: torch.Tensor) -> bool:
     """Whether a derivative may be asked for. Inside nested transforms, a tensor cannot tell."""
     return (
-        torch._C._are_functorch_transforms_active()
-        or (values.requires_grad and torch.is_grad_enabled())
+        (values.requires_grad and torch.is_grad_enabled())
+        or _is_wrapped(values)
+        or derivative_depth() > 0
         or torch.autograd.forward_ad.unpack_dual(values).tangent is not None
     )
 
@@ -73,7 +86,7 @@ def eagerly(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 def _refuse_capture() -> None:
-    if torch.jit.is_tracing() or _is_exporting():
+    if torch.jit.is_tracing() or torch.compiler.is_exporting():
         raise NotImplementedError(
             "covgeo cannot be traced or exported, because its steps depend on the values. "
             "Save the state_dict, or export only the layers before and after covgeo's."

@@ -4,30 +4,15 @@ The rules of a primitive are written in array operations and other primitives, s
 differentiated and mapped in turn. `autograd.py` joins them to torch.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from covgeo._arrays.coercion import Array, is_tensor, namespace
+from covgeo._linalg.rules import Call as Call
+from covgeo._linalg.rules import Rules
 
 
-class Call(NamedTuple):
-    """What a rule knows of the call that it differentiates."""
-
-    inputs: Sequence[Array]
-    result: Any
-    wanted: Sequence[bool]  # which inputs need a gradient
-
-
-class Primitive(ABC):
-    """Call it on arrays or on tensors. The first input decides which.
-
-    A rule takes None for a gradient or tangent that is zero, and may give None. It gives a
-    gradient for the first few inputs: the others are constants, or follow from those.
-    """
-
-    constant_outputs = 0  # this many of the last outputs have no derivative
-    uses_kernels = True  # so tensors on the host are computed on as NumPy arrays
+class Primitive(Rules):
+    """Call it on arrays or on tensors. The first input decides which."""
 
     def __call__(self, *inputs: Array) -> Any:
         if not is_tensor(inputs[0]):
@@ -37,26 +22,8 @@ class Primitive(ABC):
         # Recording a call costs more than many a computation.
         return (Bridge.apply if any(map(is_tracked, inputs)) else Bridge.forward)(self, *inputs)
 
-    @abstractmethod
-    def compute(self, *inputs: Any, **_: Any) -> Any:
-        """One raw array or a tuple of them, from raw inputs."""
-
-    def pullback(self, call: Call, *gradients: Any, **_: Any) -> Sequence[Array]:
-        """Reverse mode: the gradients of the inputs, from those of the outputs."""
-        self.refuse()
-
-    def pushforward(self, call: Call, *tangents: Any, **_: Any) -> Any:
-        """Forward mode: the tangents of the outputs, from those of the inputs."""
-        self.refuse()
-
-    def refuse(self) -> NoReturn:
-        raise NotImplementedError(f"{self!r} has no derivative.")
-
     def mapped(self, *inputs: Array) -> Any:
-        """`vmap`: the outputs for inputs with one more axis in front, where it may have size 1.
-
-        This default suits a primitive whose inputs have equally many batch axes, which broadcast.
-        """
+        """This suits a primitive whose inputs have equally many batch axes, which broadcast."""
         return self(*inputs)
 
 

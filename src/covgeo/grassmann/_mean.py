@@ -91,7 +91,7 @@ def _descend(X: Array, weights: Array) -> Array:
 
 def _differentiable(centre: Array, X: Array, weights: Array) -> Array:
     """The mean in a basis that depends smoothly on X, and not on the path of the descent."""
-    from covgeo._linalg.autograd import fixed_point
+    from covgeo._linalg.implicit import fixed_point
 
     cosines = singular_values(raw(centre.mT @ X))[:, -1]
     reference = X[int((1 * (cosines >= 0.01 * cosines.max())).argmax())]

@@ -138,7 +138,7 @@ def median_of(metric: Metric, X: Points, weights: Array) -> Array:
         return mean_of(metric, points, shares(None, points))
     if not is_tensor(weights):
         return found
-    from covgeo._linalg.autograd import fixed_point
+    from covgeo._linalg.implicit import fixed_point
 
     def reweighted(centre: Array) -> Array:
         """Weiszfeld's step, which leaves the median where it is."""

@@ -117,7 +117,7 @@ class Metric(Divergence):
         mean = super()._mean(X.detached(), detached(weights), start, tolerance)
         if not is_tensor(mean):
             return mean
-        from covgeo._linalg.autograd import fixed_point
+        from covgeo._linalg.implicit import fixed_point
 
         def update(centre: Array) -> Array:
             state = self._averaging(centre)

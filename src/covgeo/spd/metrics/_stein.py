@@ -69,7 +69,7 @@ class Stein(EigenvalueSum):
         mean = super()._mean(X.raw(), raw(weights), start, tolerance)
         if not is_tensor(weights):
             return mean
-        from covgeo._linalg.autograd import fixed_point
+        from covgeo._linalg.implicit import fixed_point
 
         def update(centre: Array) -> Array:
             precision = weighted_sum(gram(factor((X.matrices + centre) / 2).inverse.mT), weights)
