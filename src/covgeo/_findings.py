@@ -1,9 +1,14 @@
 """What a job noticed and what it did about it, as data.
 
-The terminal, `--json`, `--check` and Python's warnings all read the same list of these.
+The terminal, `--json`, `--check` and Python's warnings all read the same findings.
 """
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
+
+from covgeo._errors import warn
 
 
 @dataclass(frozen=True)
@@ -15,3 +20,23 @@ class Finding:
     columns: tuple[str, ...] = ()
     rows: tuple[int, ...] = ()  # the first few, counted from 1
     count: int = 0  # of all the rows concerned
+
+
+_listener: ContextVar[Callable[[Finding], None] | None] = ContextVar("listener", default=None)
+
+
+def note(finding: Finding) -> None:
+    """Tell whoever is `listening`. If nobody is, it becomes a Python warning."""
+    if listener := _listener.get():
+        listener(finding)
+    else:
+        warn(finding.message)
+
+
+@contextmanager
+def listening(listener: Callable[[Finding], None]) -> Iterator[None]:
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
