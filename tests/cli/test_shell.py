@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
+import covgeo
 from covgeo.cli import _application, main
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
@@ -114,3 +115,7 @@ def test_an_open_pipe_that_nobody_writes_to_does_not_hold_up_a_demo(monkeypatch,
         assert "give - as the file" in caplog.text
         print("a,b", file=outgoing, flush=True)
         assert streams.is_piped()
+
+
+def test_the_version_is_printed(cli):
+    assert cli("--version").stdout == f"covgeo {covgeo.__version__}\n"
