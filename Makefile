@@ -1,14 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-oldest lint docs bench
+.PHONY: demo test test-quick test-oldest lint docs bench
 
 demo: .venv/installed
 	$(BIN)/covgeo classify
 
-test: .venv/installed-dev
+test-quick: SELECTION := -m "not slow"
+test test-quick: .venv/installed-dev
 	$(BIN)/python -c "import covgeo; covgeo.precompile()"
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 $(SELECTION)
 
 # Each ">=" of pyproject.toml becomes "==", but for torch, whose other builds are gigabytes of CUDA.
 test-oldest:
