@@ -1,9 +1,14 @@
-"""Moments, Mahalanobis distances and the robust fit, beside PyTorch, scikit-learn and SciPy."""
+"""Moments, Mahalanobis distances and the robust fit, beside PyTorch, scikit-learn and SciPy.
+
+python benchmarks/bench_moments.py [memory] [maps] [tables] [robust]
+"""
 
 import harness  # isort: skip
 
+import multiprocessing
+import resource
+import sys
 import time
-import tracemalloc
 import warnings
 
 import numpy as np
@@ -56,7 +61,7 @@ def feature_maps():
             ours.distance(maps[:8]), torch_distances(maps[:8], *theirs)
         ),
         tolerance=1e-4,  # the peer computes in float32
-        budget=40,  # single runs vary with the cost of touching 500 MB of fresh memory
+        budget=12,
     )
     model, peer = fit([maps], 1), torch_fit(maps)
     harness.compare(
@@ -65,7 +70,7 @@ def feature_maps():
         lambda: torch_distances(maps, *peer),
         target=3,
         tolerance=1e-4,
-        budget=20,
+        budget=6,
     )
 
 
@@ -109,33 +114,34 @@ def robust_fits():
             raise SystemExit(f"{name}: the AUC is lower by {loss:.4f}")
 
 
-def peak_memory(shape, batches):
-    """Bytes allocated at the peak of fitting a stream and then scoring it."""
-
-    def stream():
-        return (random.standard_normal(shape, np.float32) for _ in range(batches))
-
-    tracemalloc.start()
-    model = fit(stream(), 1)
-    for batch in stream():
+def _growth(shape, batches):
+    batch = random.standard_normal(shape, np.float32)
+    fit([batch[:200, ..., :8]], 1).distance(batch[:200, ..., :8])  # which loads the kernels
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    model = fit([batch] * batches, 1)
+    for _ in range(batches):
         model.distance(batch)
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    return peak
+    unit = 1 if sys.platform == "darwin" else 1024
+    return unit * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+
+
+def peak_memory(shape, batches):
+    """MB that fitting and scoring add to the peak resident size of a process with the input."""
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        return pool.apply(_growth, (shape, batches)) / 1e6
 
 
 def memory():
-    print("\n## Peak memory to fit and score a stream, by tracemalloc\n")
-    print("| Batch | 2 batches | 20 batches | Ratio | Target |")
-    print("|---|--:|--:|--:|--:|")
+    print("\n## Peak memory above the input, to fit and score\n")
+    peak = peak_memory((154, 100, 56, 56), 1)
+    print(f"(154, 100, 56, 56) in one batch: {peak:.0f} MB (target 300)\n")
+    print("| Batch | 2 batches | 20 batches |")
+    print("|---|--:|--:|")
     for shape in (50_000, 64), (8, 100, 56, 56):
-        few, many = peak_memory(shape, 2), peak_memory(shape, 20)
-        goal = "1.1" + (" (over)" if many > 1.1 * few else "")
-        print(f"| {shape} | {few / 1e6:.0f} MB | {many / 1e6:.0f} MB | {many / few:.2f} | {goal} |")
+        print(f"| {shape} | {peak_memory(shape, 2):.0f} MB | {peak_memory(shape, 20):.0f} MB |")
 
 
 if __name__ == "__main__":
-    feature_maps()
-    tables()
-    robust_fits()
-    memory()
+    parts = {"memory": memory, "maps": feature_maps, "tables": tables, "robust": robust_fits}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

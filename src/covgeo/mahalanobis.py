@@ -16,7 +16,6 @@ from covgeo._arrays.coercion import (
     as_float64,
     as_real,
     detached,
-    identity,
     is_tensor,
     namespace,
     precision,
@@ -37,15 +36,17 @@ from covgeo._arrays.samples import (
 )
 from covgeo._linalg.gaussians import deviations, lengths, pairwise_lengths
 from covgeo._linalg.gradient import refuse_gradient
+from covgeo._linalg.packed import packed, packed_identity, unpacked
 from covgeo._runtime.routes import ready
 from covgeo._runtime.tiles import map_samples
 from covgeo.covariance import Moments
-from covgeo.covariance._engine import report, whitening
+from covgeo.covariance._engine import packed_whitening, report
 
 __all__ = ["Mahalanobis"]
 
 # Gives (positions, rows, ...) from deviations (positions, rows, p) and triangles (positions, p, p).
 _Measure = Callable[[Array, Array], Array]
+_OPERATIONS = "squared_lengths", "unpack_triangles"
 
 
 class Mahalanobis:
@@ -122,7 +123,7 @@ class Mahalanobis:
         if not 0 <= ridge < math.inf:
             raise ValueError(f"ridge must be finite and not negative, not {ridge}.")
         summary, scale = moments._filled(ddof), 1 / moments._divisor(ddof)
-        loading = ridge * identity(summary.scatter)
+        loading = ridge * packed_identity(summary.scatter)
 
         def covariances(span: slice) -> Array:
             covariance = summary.scatter[span] * scale
@@ -139,7 +140,7 @@ class Mahalanobis:
         """One Gaussian, whose warning names the features."""
         model = cls.__new__(cls)
         model.feature_axis, model._template = -1, None
-        model._factor(mean, lambda _: covariance[None], names=names)
+        model._factor(mean, lambda _: packed(covariance[None]), names=names)
         return model
 
     def _factor(
@@ -150,11 +151,17 @@ class Mahalanobis:
         names: Sequence[str] | None = None,
     ) -> None:
         *positions, size = mean.shape
-        result = whitening(mean.reshape(-1, size), covariances, rounding)
+        result = packed_whitening(mean.reshape(-1, size), covariances, rounding)
         report(result, positions, names)
         self._names = None if names is None else tuple(map(str, names))
-        self._mean, self._upper, self._rank = mean, result.upper, result.rank.reshape(positions)
-        ready(["squared_lengths"], size)
+        self._mean, self._triangles = mean, result.upper
+        self._rank = result.rank.reshape(positions)
+        ready(_OPERATIONS, size)
+
+    @property
+    def _upper(self) -> Array:
+        """The U of each position, unpacked, for which |(x - µ) U| is the distance."""
+        return unpacked(self._triangles)
 
     @property
     def mean(self) -> ArrayOrTensor:
@@ -235,7 +242,7 @@ class Mahalanobis:
         X = as_real(X, "X")
         Y = X if Y is None else as_real(Y, "Y")
         model = template(X, Y) if is_tensor(X) or is_tensor(Y) else self._template
-        left, right, mean, upper = working(X, Y, self._mean, self._upper)
+        left, right, mean, upper = working(X, Y, self._mean, self._triangles)
         left, right = self._arranged(left, "X"), self._arranged(right, "Y")
         if left.ndim != mean.ndim + 1 or right.ndim != left.ndim:
             raise ValueError(
@@ -245,7 +252,9 @@ class Mahalanobis:
         refuse_non_finite(right, "Y")
         shape = (len(left), len(right), *mean.shape[:-1])
         check_fits(shape, "These distances", "Pass a part of X at a time.")
-        left, right = (each.reshape(len(each), *upper.shape[:2]) for each in (left, right))
+        left, right = (
+            each.reshape(len(each), len(upper), mean.shape[-1]) for each in (left, right)
+        )
         distances = pairwise_lengths(left, right, upper, Y is X)
         _refuse_overflow(distances)
         return returned(distances.reshape(shape), model)
@@ -254,15 +263,17 @@ class Mahalanobis:
         """A value for each feature by `measure`, or without one the distance."""
         agreed(self._names, names_of(X), "X")
         X = as_real(X, "X")
-        samples, mean, upper = working(X, self._mean, self._upper)
+        samples, mean, upper = working(X, self._mean, self._triangles)
         single = X.ndim == mean.ndim == 1
         samples = self._arranged(samples[None] if single else samples, "X")
-        mean = mean.reshape(upper.shape[:2])
+        mean = mean.reshape(len(upper), -1)
         flat = samples.reshape(-1, *mean.shape)
 
         def work(tile: Array, span: slice) -> Array:
             centred = deviations(tile, mean[span])
-            return measure(centred, upper[span]) if measure else lengths(centred, upper[span])
+            if measure:
+                return measure(centred, unpacked(upper[span]))
+            return lengths(centred, upper[span])
 
         tail = mean.shape[-1:] if measure else ()
         result = map_samples(work, flat, *tail).reshape((*samples.shape[:-1], *tail))
@@ -289,7 +300,7 @@ class Mahalanobis:
         return {
             "feature_axis": self.feature_axis,
             "mean": self._mean,
-            "upper": self._upper,
+            "upper": self._triangles,
             "rank": self.rank,
             "template": self._template,
             "names": self._names,
@@ -299,15 +310,17 @@ class Mahalanobis:
     def _from_state(cls, state: dict[str, Any]) -> Self:
         model = cls.__new__(cls)
         model.feature_axis, model._rank = state["feature_axis"], state["rank"]
-        model._mean, model._upper = state["mean"], state["upper"]
-        model._template, model._names = state["template"], state.get("names")
-        ready(["squared_lengths"], model._mean.shape[-1])
+        model._mean, model._triangles = state["mean"], state["upper"]
+        model._template, model._names = state["template"], state["names"]
+        ready(_OPERATIONS, model._mean.shape[-1])
         return model
+
+    _migrations = (lambda state: {"names": None} | state | {"upper": packed(state["upper"])},)
 
 
 @np.errstate(all="ignore")
 def _symmetric(matrices: Array, rounding: float) -> Array:
-    """Average away asymmetry at rounding level. More becomes NaN, which is refused later."""
+    """Average away asymmetry at rounding level, and pack. More becomes NaN, which is refused."""
     matrices = as_float64(matrices, "covariance")
     xp = namespace(matrices)
     deviation = xp.sqrt(diagonal(detached(matrices)))
@@ -315,7 +328,7 @@ def _symmetric(matrices: Array, rounding: float) -> Array:
         Source("covariance", (), rounding).asymmetry * deviation[:, None] * deviation[..., None]
     )
     skew = (matrices - matrices.mT) / 2
-    return xp.where(2 * xp.abs(skew) <= allowed, matrices - skew, math.nan)
+    return packed(xp.where(2 * xp.abs(skew) <= allowed, matrices - skew, math.nan))
 
 
 def _shares(centred: Array, upper: Array) -> Array:

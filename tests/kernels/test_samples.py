@@ -1,15 +1,28 @@
 """Kernels check no bounds, so every size and remainder is compared with the portable path."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from covgeo._linalg.gaussians import deviations, inverse_factor, lengths, means_and_scatter
+from covgeo._linalg.packed import packed, packed_diagonal, unpacked
 from covgeo.covariance import Moments
 from covgeo.mahalanobis import Mahalanobis
 
 SIZES = [*range(1, 71), 100, 191, 192]
 pytestmark = pytest.mark.usefixtures("path")
+
+
+def test_triangles_pack_by_rows_and_unpack_exactly(rng):
+    for size in *SIZES, 300:
+        squares = rng.normal(size=(3, size, size))
+        triangles, upper = packed(squares), np.triu(squares)
+        assert_array_equal(triangles, squares[:, *np.triu_indices(size)])
+        assert_array_equal(packed_diagonal(triangles), squares.diagonal(0, 1, 2))
+        assert_array_equal(unpacked(triangles), upper)
+        assert_array_equal(unpacked(triangles, symmetric=True), upper + np.triu(squares, 1).mT)
 
 
 def test_products_match_blas_at_every_size_and_remainder(rng):
@@ -21,20 +34,22 @@ def test_products_match_blas_at_every_size_and_remainder(rng):
             means, product = means_and_scatter(rows.copy(), weights)
             centred = rows - np.average(rows, 1, weights)[:, None]
             assert_allclose(rows - means[:, None], centred, atol=1e-13)
-            assert_allclose(product, centred.mT * weights @ centred, atol=1e-13)
-            assert_array_equal(product, product.mT)
-            assert_allclose(lengths(rows, upper), np.linalg.norm(rows @ upper, axis=-1))
+            assert_allclose(product, packed(centred.mT * weights @ centred), atol=1e-13)
+            assert_allclose(lengths(rows, packed(upper)), np.linalg.norm(rows @ upper, axis=-1))
 
 
 def test_inverse_factors_match_lapack_and_a_failure_spoils_no_neighbour(rng, path):
     for size in SIZES:
         rows = rng.normal(size=(3, 2 * size, size))
         matrices = rows.mT @ rows
-        expected = np.linalg.inv(np.linalg.cholesky(matrices)).mT
-        assert_allclose(inverse_factor(matrices), expected, atol=1e-13)
+        expected = packed(np.linalg.inv(np.linalg.cholesky(matrices)).mT)
+        found, conditions = inverse_factor(packed(matrices))
+        assert_allclose(found, expected, atol=1e-13)
+        assert_allclose(conditions, (np.linalg.inv(matrices) * matrices).trace(0, 1, 2))
         matrices[1, size // 2, size // 2] = -1
-        found = inverse_factor(matrices)
+        found, conditions = inverse_factor(packed(matrices))
         assert np.isnan(found[1]).any()
+        assert np.isnan(conditions[1])
         if path == "kernel":
             assert_allclose(found[::2], expected[::2], atol=1e-13)
 
@@ -61,3 +76,15 @@ def test_maps_give_the_textbook_result(rng):
     for call in model.distance, Moments(1).update:
         with pytest.raises(ValueError, match="Row 66"):
             call(maps)
+
+
+def test_a_fit_of_maps_holds_two_triangles_for_each_position_and_a_tile(rng, monkeypatch):
+    monkeypatch.setattr("covgeo._linalg.packed._HUGE", np.inf)  # tracemalloc cannot see a mapping
+    monkeypatch.setattr("covgeo._runtime.pool._requested", 1)
+    maps = rng.standard_normal((12, 48, 40, 50), np.float32)
+    Mahalanobis.from_moments(Moments(1).update(maps[..., :2]), ridge=0.01)
+    tracemalloc.start()
+    Mahalanobis.from_moments(Moments(1).update(maps), ridge=0.01)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 1.3 * (40 * 50) * (48 * 49) * 8

@@ -99,6 +99,14 @@ SPECIMENS = {
         lambda: covgeo.covariance.Moments().update(ROWS, np.full(len(ROWS), 1e-300)),
         lambda moments: moments.update(LATER_ROWS, np.full(5, 1e-300)).covariance(ddof=0),
     ),
+    "moments_3": Specimen(
+        lambda: covgeo.covariance.Moments(feature_axis=1).update(EPOCHS[..., :2]),
+        lambda moments: moments.update(EPOCHS[..., 2:4]).covariance(),
+    ),
+    "mahalanobis_2": Specimen(
+        lambda: covgeo.mahalanobis.Mahalanobis(ROWS[:12], MATRICES),
+        lambda gaussians: gaussians.distance(ROWS[None, 12:24]),
+    ),
     "mdm_hermitian_median": Specimen(
         lambda: estimators.MDM("bures_wasserstein", center="median").fit(SPECTRA, NAMES),
         lambda model: model.predict_proba(SPECTRA),

@@ -2,9 +2,10 @@
 
 import math
 
-from covgeo._kernels.jit import Kernel, Stack, StackOut, Work, step
-from covgeo._kernels.lanes import WIDTH, Pointer, as_vectors, out_of_line, scalars
-from covgeo._kernels.padded import HEIGHT, block_product
+from covgeo._kernels.jit import Kernel, Rows, RowsOut, ValuesOut, Work, step
+from covgeo._kernels.lanes import WIDTH, Pointer, as_vectors, out_of_line, scalars, splat
+from covgeo._kernels.padded import HEIGHT, across_lanes, block_product, padded_shape
+from covgeo._kernels.triangles import pack_upper, unpack_upper
 
 
 @step
@@ -60,30 +61,33 @@ def invert_upper(a: Pointer, height: int, width: int, u: Pointer) -> None:
 
 
 @Kernel
-def inverse_factor(matrices: Stack, uppers: StackOut, work: Work) -> None:
-    """L⁻ᵀ for each of `(positions, p, p)`. `work` holds two matrices of side p + 12, all zero.
+def inverse_factor(
+    matrices: Rows, size: int, uppers: RowsOut, conditions: ValuesOut, work: Work
+) -> None:
+    """L⁻ᵀ for each packed matrix of order `size`, and the trace of its inverse correlation matrix.
 
     Each is padded with the identity to whole blocks. Unlike a matrix in each lane, this stays in
-    the first cache at p = 100.
+    the cache at order 100. `work` holds two matrices of side `size` + 12, all zero.
     """
-    positions, size, _ = matrices.shape
-    height = size + -size % HEIGHT
-    width = height + -height % WIDTH
+    positions, entries = matrices.shape
+    _, height, width = padded_shape(size)
     a, u = scalars(work), scalars(work) + height * width
     for position in range(positions):
+        matrix = scalars(matrices) + position * entries
         for i in range(height):
             for j in range(i - i % WIDTH, width, WIDTH):
                 as_vectors(a + i * width + j)[0] = 0.0
             a[i * width + i] = 1.0
-        for i in range(size):
-            _copy(scalars(matrices) + (position * size + i) * size + i, a + i * width + i, size - i)
+        unpack_upper(matrix, size, a, width)
         factor_upper(a, height, width)
         invert_upper(a, height, width, u)
+        pack_upper(u, width, size, scalars(uppers) + position * entries)
+        condition = splat(0.0)
         for i in range(size):
-            _copy(u + i * width, scalars(uppers) + (position * size + i) * size, size)
-
-
-@step
-def _copy(source: Pointer, target: Pointer, n: int) -> None:
-    for j in range(n):
-        target[j] = source[j]
+            squares = splat(0.0)
+            for j in range(i - i % WIDTH, width, WIDTH):
+                x = as_vectors(u + i * width + j)[0]
+                squares += x * x
+            condition += matrix[0] * squares
+            matrix = matrix + (size - i)
+        conditions[position] = across_lanes(condition, as_vectors(a))

@@ -1,7 +1,8 @@
 """Products of samples with small matrices, one for each position, that skip the triangle of zeros.
 
-All arrays are row-major. The lanes hold eight neighbouring features, so there must be at least
-eight. A block at a ragged edge steps back to overlap its neighbour.
+All arrays are row-major, and the matrices are packed triangles. The lanes hold neighbouring
+features, of which there must be at least 8. A block at a ragged edge steps back to overlap its
+neighbour.
 """
 
 import math
@@ -30,6 +31,7 @@ from covgeo._kernels.lanes import (
     vectors,
 )
 from covgeo._kernels.padded import HEIGHT, block_product
+from covgeo._kernels.triangles import pack_upper, unpack_upper
 
 
 @step
@@ -63,10 +65,13 @@ def transpose_float64(memory: Values, strides: Strides, origin: Rows, out: Stack
 
 
 @Kernel
-def scatter_matrices(rows: StackOut, weights: Values, means: RowsOut, products: StackOut) -> None:
+def scatter_matrices(
+    rows: StackOut, weights: Values, means: RowsOut, products: RowsOut, work: Work
+) -> None:
     """The weighted means `(positions, p)` of rows `(positions, n, p)`, and the scatter about them.
 
     The rows are used up. Each position is centred just before its product, while it is in cache.
+    `work` holds p² numbers.
     """
     positions, count, size = rows.shape
     total = 0.0
@@ -74,7 +79,7 @@ def scatter_matrices(rows: StackOut, weights: Values, means: RowsOut, products: 
         total += weights[k]
     for position in range(positions):
         x = scalars(rows) + position * count * size
-        mean, product = scalars(means) + position * size, scalars(products) + position * size * size
+        mean, product = scalars(means) + position * size, scalars(work)
         for j in range(size):
             mean[j] = 0.0
         for k in range(count):
@@ -89,25 +94,29 @@ def scatter_matrices(rows: StackOut, weights: Values, means: RowsOut, products: 
                 x[k * size + j] = (x[k * size + j] - mean[j]) * root
         for left in range(0, size, WIDTH):
             j = min(left, size - WIDTH)
-            for top in range(j, size, HEIGHT):
+            for top in range(0, j + WIDTH, HEIGHT):
                 i = min(top, size - HEIGHT)
                 sums = block_product(x + i, 1, size, x + j, size, count)
                 for r in range(HEIGHT):
                     as_vectors(product + (i + r) * size + j)[0] = sums[r]
-        for i in range(size):
-            for j in range(i):
-                product[j * size + i] = product[i * size + j]
+        pack_upper(product, size, size, scalars(products) + position * products.shape[1])
 
 
 @Kernel
-def squared_lengths(rows: Stack, uppers: Stack, squares: RowsOut, work: Work) -> None:
-    """|x U|² `(positions, n)` for n ≥ 6 rows `(positions, n, p)`. `work` holds 7 vectors."""
+def squared_lengths(rows: Stack, uppers: Rows, order: int, squares: RowsOut, work: Work) -> None:
+    """|x U|² `(positions, n)` for n ≥ 6 rows `(positions, n, p)`, padded with zeros from `order`.
+
+    `work` holds 7 vectors and p² numbers.
+    """
     positions, count, size = rows.shape
     totals, unseen = vectors(work), vectors(work) + HEIGHT
+    upper = unpacked(unseen + 1)
+    for k in range(size * size):
+        upper[k] = 0.0
     for lane in range(WIDTH):  # the first block counts only what the second does not overlap
         unpacked(unseen)[lane] = 1.0 if lane <= (size - 1) % WIDTH else 0.0
     for position in range(positions):
-        upper = scalars(uppers) + position * size * size
+        unpack_upper(scalars(uppers) + position * uppers.shape[1], order, upper, size)
         for top in range(0, count, HEIGHT):
             first = position * count + min(top, count - HEIGHT)
             for r in range(HEIGHT):

@@ -1,4 +1,4 @@
-"""The products behind moments and Mahalanobis distances, one matrix for each position."""
+"""The products behind moments and Mahalanobis distances, one packed triangle for each position."""
 
 import math
 import sys
@@ -16,9 +16,10 @@ from covgeo._arrays.coercion import (
     namespace,
 )
 from covgeo._arrays.samples import TILE
-from covgeo._kernels.loading import aligned, workspace
+from covgeo._kernels.loading import WIDTH, aligned, workspace
 from covgeo._linalg.euclidean import root
-from covgeo._linalg.factor import triangular_inverse
+from covgeo._linalg.factor import condition_of, triangular_inverse
+from covgeo._linalg.packed import order_of, packed, triangle_size, unpacked
 from covgeo._runtime.pool import run_tiles, spans
 from covgeo._runtime.routes import kernel_for
 
@@ -41,15 +42,6 @@ def deviations(samples: Array, origin: Array) -> Array:
     return np.subtract(samples.swapaxes(0, 1), origin[:, None], out=result)
 
 
-def scatter_matrices(rows: Array, weights: Array) -> Array:
-    """The weighted sum of x xᵀ over `(positions, rows, p)`, exactly symmetric."""
-    if is_tensor(rows):  # no root of the weights here, whose slope at 0 is infinite
-        product = rows.mT @ (rows * weights[:, None])
-        return (product + product.mT) / 2
-    rows = rows * np.sqrt(weights)[:, None]
-    return rows.mT @ rows
-
-
 def means_and_scatter(rows: Array, weights: Array, out: Array = None) -> tuple[Array, Array]:
     """The weighted means of `(positions, rows, p)`, and the scatter about them, perhaps in `out`.
 
@@ -57,28 +49,31 @@ def means_and_scatter(rows: Array, weights: Array, out: Array = None) -> tuple[A
     """
     positions, count, size = rows.shape
     if not is_tensor(rows) and (kernel := kernel_for("scatter_matrices", rows, count)):
-        found = (
-            np.empty((positions, size)),
-            np.empty((positions, size, size)) if out is None else out,
-        )
-        kernel(rows, contiguous(weights), *found)
-        return found
+        means = np.empty((positions, size))
+        scatter = np.empty((positions, triangle_size(size))) if out is None else out
+        kernel(rows, contiguous(weights), means, scatter, workspace(1, size * size // WIDTH))
+        return means, scatter
     total = weights.sum()
     means = weights @ rows / namespace(rows).where(total > 0, total, 1.0)
-    return means, scatter_matrices(rows - means[:, None], weights)
+    if is_tensor(rows):  # no root of the weights here, whose slope at 0 is infinite
+        rows = rows - means[:, None]
+        return means, packed(rows.mT @ (rows * weights[:, None]))
+    rows -= means[:, None]
+    rows *= np.sqrt(weights)[:, None]
+    return means, packed(rows.mT @ rows)
 
 
-def lengths(rows: Array, upper: Array) -> Array:
-    """|x U| for the rows `(positions, rows, p)` and triangles `(positions, p, p)`."""
+def lengths(rows: Array, uppers: Array) -> Array:
+    """|x U| for the rows `(positions, rows, p)`."""
     if is_tensor(rows):
-        return root((rows @ upper).square().sum(-1))
-    positions, count, _ = rows.shape
+        return root((rows @ unpacked(uppers)).square().sum(-1))
+    positions, count, size = rows.shape
     if not (kernel := kernel_for("squared_lengths", rows, count)):
-        product = rows @ upper
+        product = rows @ unpacked(uppers)
         return np.sqrt(np.vecdot(product, product))
-    rows, upper = _padded(rows, _HEIGHT, _WIDTH), _padded(upper, _WIDTH, _WIDTH)
-    squares = np.empty((positions, rows.shape[1]))
-    kernel(rows, upper, squares, workspace(1))
+    rows = _padded(rows, _HEIGHT, _WIDTH)
+    squares, work = np.empty((positions, rows.shape[1])), workspace(1, size * size // WIDTH)
+    kernel(rows, contiguous(uppers), size, squares, work)
     return np.sqrt(squares[:, :count])
 
 
@@ -92,29 +87,37 @@ def _padded(stack: np.ndarray, height: int, width: int) -> np.ndarray:
     return padded
 
 
-def inverse_factor(matrices: Array, out: Array = None) -> Array:
-    """The upper triangles U = L⁻ᵀ, so that U Uᵀ is the inverse. They hold NaN after a failure.
+def inverse_factor(matrices: Array, out: Array = None) -> tuple[Array, Array]:
+    """U = L⁻ᵀ, so that U Uᵀ is the inverse, and the trace of each inverse correlation matrix.
 
-    They may be written to `out`.
+    Both hold NaN after a failure. The triangles may be written to `out`.
     """
+    count, size = len(matrices), order_of(matrices)
+    if not is_tensor(matrices) and (kernel := kernel_for("inverse_factor", matrices[:, :size])):
+        found = np.empty(matrices.shape) if out is None else out, np.empty(count)
+        kernel(contiguous(matrices), size, *found, aligned(2 * (size + 12) ** 2 // WIDTH))
+        return found
+    squares = unpacked(matrices, symmetric=True)
+    upper = inverse_factor_of_squares(squares)
+    return packed(upper), condition_of(squares, upper.mT)
+
+
+def inverse_factor_of_squares(matrices: Array) -> Array:
+    """The same U, by LAPACK and unpacked."""
     if is_tensor(matrices):
         torch = sys.modules["torch"]
         lower, failed = torch.linalg.cholesky_ex(matrices)
         upper = torch.linalg.solve_triangular(lower.mT, identity(lower), upper=True)
         return torch.where(failed[:, None, None] > 0, torch.nan, upper)
-    if kernel := kernel_for("inverse_factor", matrices):
-        uppers = np.empty(matrices.shape) if out is None else out
-        kernel(contiguous(matrices), uppers, aligned((matrices.shape[-1] + 12) ** 2 // 4))
-        return uppers
     try:
         return triangular_inverse(np.linalg.cholesky(matrices)).mT
     except np.linalg.LinAlgError:
         return np.full(matrices.shape, np.nan)
 
 
-def pairwise_lengths(left: Array, right: Array, upper: Array, same: bool) -> Array:
+def pairwise_lengths(left: Array, right: Array, uppers: Array, same: bool) -> Array:
     """|(x - y) U| `(N, M, positions)`, by a product, and by subtraction where that cancels."""
-    xp = namespace(left)
+    xp, upper = namespace(left), unpacked(uppers)
     # Any origin gives the same distances. The product loses least around a median of the samples.
     some = as_float64(detached(right[:: len(right) // 32 + 1]), "Y")
     origin = xp.sort(some, axis=0)[len(some) // 2] if len(some) else upper[:, 0]
@@ -140,7 +143,7 @@ def pairwise_lengths(left: Array, right: Array, upper: Array, same: bool) -> Arr
         for pairs in spans(len(i), 16 * TILE // math.prod(origin.shape)):
             ends = left[rows][i[pairs]], right[start:][j[pairs]]
             gaps = as_float64(ends[0], "X") - as_float64(ends[1], "Y")
-            distances[i[pairs], j[pairs]] = lengths(gaps.swapaxes(0, 1), upper).T
+            distances[i[pairs], j[pairs]] = lengths(gaps.swapaxes(0, 1), uppers).T
         return distances
 
     def mirrored(square: Array) -> Array:

@@ -44,6 +44,8 @@ ROUTES = {
     "scatter_matrices": Row("samples.scatter_matrices", 192, smallest=WIDTH),
     "squared_lengths": Row("samples.squared_lengths", 192),
     "inverse_factor": Row("inverse_factor.inverse_factor", 192),
+    "pack_triangles": Row("triangles.pack_triangles", 2**31),
+    "unpack_triangles": Row("triangles.unpack_triangles", 2**31),
     "transpose_float32": Row("samples.transpose_float32", 192, dtype=np.float32),
     "transpose_float64": Row("samples.transpose_float64", 192),
 }

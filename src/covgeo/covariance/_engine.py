@@ -31,7 +31,7 @@ from covgeo.covariance._subspace import (
     total_covariance,
     without_rounding,
 )
-from covgeo.covariance._whitening import report, whitening
+from covgeo.covariance._whitening import packed_whitening, report, whitening
 
 __all__ = [
     "LEFT_OUT",
@@ -51,6 +51,7 @@ __all__ = [
     "filtered",
     "good_channels",
     "leave",
+    "packed_whitening",
     "refuse_non_finite",
     "report",
     "robust_support",

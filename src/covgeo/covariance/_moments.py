@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from covgeo._arrays.checks import diagonal
 from covgeo._arrays.coercion import (
     Array,
     ArrayLike,
@@ -32,6 +31,7 @@ from covgeo._arrays.samples import (
     working,
 )
 from covgeo._linalg.gradient import refuse_gradient
+from covgeo._linalg.packed import packed, packed_diagonal, unpacked
 from covgeo.covariance._shrinkage import toward_diagonal, unit_free_amount
 from covgeo.covariance._summary import Summary, extend, merge
 
@@ -113,7 +113,7 @@ class Moments:
         self._check_shape(shape, f"batch has shape {tuple(batch.shape)}")
         if not len(samples):
             return self
-        check_fits((2, *shape, shape[-1]), "Updating the covariance", "Use fewer features.")
+        check_fits((*shape, shape[-1] + 1), "Updating the covariance", "Use fewer features.")
 
         unit = _unit_for(self.count, 1.0 if weights is None else float(detached(weights).max()))
         weights = weights if weights is None else weights / unit
@@ -183,7 +183,7 @@ class Moments:
         array or tensor of shape (..., features, features)
         """
         summary = self._filled(ddof)
-        covariance = summary.scatter / self._divisor(ddof)
+        covariance = unpacked(summary.scatter / self._divisor(ddof), symmetric=True)
         if shrinkage != 0:
             amount = unit_free_amount(shrinkage, covariance, summary.count * self._unit)
             covariance = toward_diagonal(covariance, amount)
@@ -239,7 +239,12 @@ class Moments:
         moments._names, moments._unit = state["names"], state["unit"]
         return moments
 
-    _migrations = (lambda state: state | {"names": None, "unit": 1.0},)
+    @staticmethod
+    def _with_packed_scatter(state: dict[str, Any]) -> dict[str, Any]:
+        summary = state["summary"]
+        return state | {"summary": summary and summary | {"scatter": packed(summary["scatter"])}}
+
+    _migrations = (lambda state: state | {"names": None, "unit": 1.0}, _with_packed_scatter)
 
 
 def _unit_for(*weights: float) -> float:
@@ -254,7 +259,7 @@ def _is_finite(summary: Summary, unit: float) -> bool:
 
 def _refuse_underflow(summary: Summary, samples: Array) -> None:
     """A feature too faint to square would pass for a constant one."""
-    faint = diagonal(detached(summary.scatter)) < len(samples) * _FAINTEST**2
+    faint = packed_diagonal(detached(summary.scatter)) < len(samples) * _FAINTEST**2
     if faint.any():
         xp, values = namespace(samples), detached(samples)[:, faint]
         spreads = to_numpy(xp.max(values, axis=0) * 1.0 - xp.min(values, axis=0) * 1.0).astype(

@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from covgeo._arrays.checks import diagonal
 from covgeo._arrays.coercion import Array, as_float64, detached, namespace
-from covgeo._linalg.gaussians import deviations, means_and_scatter, scatter_matrices
+from covgeo._linalg.gaussians import deviations, means_and_scatter
+from covgeo._linalg.packed import packed, packed_diagonal, room_for_triangles
 from covgeo._runtime.pool import map_tiles, run_tiles
 from covgeo._runtime.tiles import sample_tiles
 
 
 class Summary(NamedTuple):
-    """Moments along one axis of positions.
+    """Moments along one axis of positions, with the scatter as packed triangles.
 
     The mean is `origin + offset`, left unsummed so that data near 1e9 keep all their digits.
     """
@@ -39,7 +39,7 @@ class Summary(NamedTuple):
 
     def is_finite(self) -> bool:
         xp = namespace(self.scatter)
-        return bool(xp.all(xp.isfinite(diagonal(self.scatter))))
+        return bool(xp.all(xp.isfinite(packed_diagonal(self.scatter))))
 
 
 @np.errstate(all="ignore")
@@ -63,7 +63,7 @@ def merge(a: Summary, b: Summary) -> Summary:
     gap = (b.origin - a.origin) + (b.offset - a.offset)
     offset = a.offset + share * gap
     origin = detached(a.origin + offset)  # it follows the mean, however far that drifts
-    scatter = scatter_matrices(gap[:, None], (a.count * share)[None])
+    scatter = packed((a.count * share * gap)[..., None] * gap[:, None])
     scatter += a.scatter
     scatter += b.scatter
     return Summary(count, origin, offset - (origin - a.origin), scatter)
@@ -84,7 +84,8 @@ def extend(past: Summary | None, samples: Array, weights: Array | None) -> Summa
     if len(position_spans) == 1:
         return extended(position_spans[0])
     count, (origin, offset) = np.empty(()), np.empty((2, positions, features))
-    scatter = np.empty((positions, features, features))
+    # In a stream, the memory that the last update gave up is the quickest to have.
+    scatter = np.empty(past.scatter.shape) if past else room_for_triangles(positions, features)
 
     def fill(span: slice) -> None:
         out = scatter[span] if len(row_spans) == 1 else None  # which spares a pass over memory

@@ -22,7 +22,8 @@ from covgeo._arrays.coercion import (
 )
 from covgeo._arrays.samples import TILE
 from covgeo._errors import NotPositiveDefiniteError, listing, warn
-from covgeo._linalg.gaussians import inverse_factor
+from covgeo._linalg.gaussians import inverse_factor, inverse_factor_of_squares
+from covgeo._linalg.packed import packed, packed_diagonal, room_for_triangles, unpacked
 from covgeo._runtime.pool import run_tiles, spans
 
 _CONSTANT = 1e-13  # a deviation under this share of the mean is the rounding of a long sum
@@ -40,24 +41,32 @@ class Whitening(NamedTuple):
 
 
 def whitening(mean: Array, covariances: Callable[[slice], Array], precision: float) -> Whitening:
-    """Factor the Gaussians with means `(positions, p)`, given their covariances span by span."""
+    """`packed_whitening` of a few Gaussians, with square covariances and square U."""
+    result = _factor(mean, packed(covariances(slice(None))), precision)
+    return result._replace(upper=unpacked(result.upper))
+
+
+def packed_whitening(
+    mean: Array, covariances: Callable[[slice], Array], precision: float
+) -> Whitening:
+    """Factor the Gaussians with means `(positions, p)`, given packed covariances span by span."""
     positions, size = mean.shape
     if is_tensor(mean):
         return _factor(mean, covariances(slice(None)), precision)
-    upper, redundant = np.empty((positions, size, size)), np.empty(mean.shape, bool)
+    upper, redundant = room_for_triangles(positions, size), np.empty(mean.shape, bool)
     rank = np.empty(positions, int)
 
     def fill(span: slice) -> None:
         factored = _factor(mean[span], covariances(span), precision, upper[span])
         upper[span], rank[span], redundant[span] = factored  # NumPy skips a copy onto itself
 
-    run_tiles(fill, spans(positions, TILE // size**2))
+    run_tiles(fill, spans(positions, TILE // upper.shape[1]))
     return Whitening(upper, rank, redundant)
 
 
 def report(result: Whitening, positions: Sequence[int], names: Sequence[str] | None) -> None:
     """Refuse what is not a covariance, and warn once of all directions without variance."""
-    size = result.upper.shape[-1]
+    size = result.redundant.shape[-1]
     if (result.rank == size).all():
         return
     rank = to_numpy(result.rank)
@@ -88,17 +97,15 @@ def report(result: Whitening, positions: Sequence[int], names: Sequence[str] | N
 def _factor(mean: Array, covariance: Array, precision: float, out: Array = None) -> Whitening:
     xp = namespace(covariance)
     size = mean.shape[-1]
-    variance = diagonal(covariance)
-    constant = xp.sqrt(variance) <= _CONSTANT * xp.abs(mean)
+    constant = xp.sqrt(packed_diagonal(covariance)) <= _CONSTANT * xp.abs(mean)
     noise = max(4 * precision, 64 * EPSILON)  # of an eigenvalue, as a share of the largest
 
     # Cholesky's success proves nothing. The trace of the inverse correlation matrix does: it is
     # at least 1 / λmin, and λmax is at most the size.
-    upper = inverse_factor(covariance, out)
-    inflation = xp.vecdot(variance, xp.vecdot(upper, upper))
+    upper, inflation = inverse_factor(covariance, out)
     if xp.all(inflation * noise * size < 1) and not xp.any(constant):
         return Whitening(upper, xp.sum(~constant, axis=-1), constant)
-    return _factor_singular(mean, covariance, constant, noise)
+    return _factor_singular(mean, unpacked(covariance, symmetric=True), constant, noise)
 
 
 def _factor_singular(mean: Array, covariance: Array, constant: Array, noise: float) -> Whitening:
@@ -117,7 +124,7 @@ def _factor_singular(mean: Array, covariance: Array, constant: Array, noise: flo
     valid = valid & (values[:, 0] > -100 * resolution[:, 0])
     flat = values <= resolution
     basis = vectors * flat[:, None]
-    upper = inverse_factor(correlation + basis @ basis.mT)
+    upper = inverse_factor_of_squares(correlation + basis @ basis.mT)
 
     if xp.any(flat) and xp.all(valid):
         # The flat directions now have variance 1. Stiffening them by QR costs no digits, as a tiny
@@ -133,4 +140,4 @@ def _factor_singular(mean: Array, covariance: Array, constant: Array, noise: flo
     rank = xp.sum(~flat, axis=-1) - xp.sum(constant, axis=-1)
     redundant = constant | (xp.vecdot(basis, basis) > 1e-6)
     upper = upper / xp.where(constant, unit, deviation)[..., None]
-    return Whitening(upper, xp.where(valid, rank, -1), redundant)
+    return Whitening(packed(upper), xp.where(valid, rank, -1), redundant)

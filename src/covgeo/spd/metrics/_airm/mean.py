@@ -16,6 +16,7 @@ from covgeo._kernels.loading import WIDTH, workspace
 from covgeo._linalg.decompose import TRUSTED_LOG_RCOND
 from covgeo._linalg.factor import Points, condition_of, factor
 from covgeo._linalg.gaussians import inverse_factor
+from covgeo._linalg.packed import packed, unpacked
 from covgeo._linalg.spectral import gram
 from covgeo._runtime.routes import kernel_for
 from covgeo._runtime.tiles import matrix_tiles, results
@@ -162,7 +163,7 @@ def _move(centre: Points, step: Array) -> tuple[Points, Array]:
     change = eye + small @ (eye + small @ (eye / 2 + small / 6))
     for _ in range(squarings):
         change = change @ change
-    upper, scale = inverse_factor(change[None]), math.exp(share * growth / 2)
+    upper, scale = unpacked(inverse_factor(packed(change[None]))[0]), math.exp(share * growth / 2)
     frame = centre.cholesky @ namespace(step).tril(change @ upper) * scale
     inverse, matrices = upper.mT @ centre.inverse / scale, gram(frame)
     return Points(matrices, frame, inverse, condition_of(matrices, inverse)), share * step
