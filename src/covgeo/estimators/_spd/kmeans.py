@@ -17,6 +17,8 @@ from covgeo.estimators._spd.lloyd import Run, lloyd, seeds
 from covgeo.spd import Divergence, _engine
 from covgeo.spd._engine import AnyPoints, Space, as_any_set, as_set, real_points, resolve, shares
 
+_TIE = 1e-9  # runs whose results are this close count as equal, and the earlier one is kept
+
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, StackEstimator):
     """Lloyd's k-means on SPD matrices, with the metric's means as centres.
@@ -37,6 +39,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, St
     ----------
     cluster_centers_ : array of shape (n_clusters, n, n)
     labels_ : array of shape (N,)
+        Clusters are numbered in the order of their first members in X, or as in a given `init`.
     inertia_ : float
         The weighted sum of squared distances to the centres. The values of "jeffreys" and
         "kullback_leibler" are squares already, and are summed as they are.
@@ -112,14 +115,20 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, St
             """The distance whose power is the mean inertia, which itself could overflow."""
             return run.spread if power == 2 else float(weights @ space.nearest(run.centres)[0])
 
-        best = min(runs, key=typical)
+        best = next(runs)
+        least = typical(best)
+        for run in runs:
+            if (size := typical(run)) < (1 - _TIE) * least:
+                best, least = run, size
+        if isinstance(self.init, str):
+            best = _in_order_of_appearance(best, weights > 0)
         if not best.settled:
             stopped_short(f"k-means was still moving after max_iter={self.max_iter}.")
         if (found := len(np.unique(best.labels))) < self.n_clusters:
             stopped_short(f"X has only {found} distinct matrices to make clusters of.")
         total = weights_of(sample_weight, len(points)).sum()
         self.cluster_centers_, self.labels_ = space.matrices(best.centres), best.labels
-        self.inertia_, self.n_iter_ = _inertia(np.array([typical(best)]), total, power), best.rounds
+        self.inertia_, self.n_iter_ = _inertia(np.array([least]), total, power), best.rounds
         return self
 
     def transform(self, X: ArrayLike) -> np.ndarray:
@@ -193,6 +202,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, St
                 f"init has {len(centres)} centres, but n_clusters is {self.n_clusters}."
             )
         return [space.items_of(centres).copy()]
+
+
+def _in_order_of_appearance(run: Run, counted: np.ndarray) -> Run:
+    """Runs that find the same clusters number them differently, and rounding picks the run."""
+    labels = np.r_[run.labels[counted], : len(run.centres)]  # so that empty clusters come last
+    order = np.argsort(np.unique(labels, return_index=True)[1])
+    return run._replace(centres=run.centres[order], labels=np.argsort(order)[run.labels])
 
 
 @np.errstate(over="ignore")
