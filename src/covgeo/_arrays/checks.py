@@ -157,15 +157,30 @@ def check_definite(stack: Array, doubtful: Array, source: Source) -> None:
     invalid = values[:, 0] <= floor
     if invalid.any():
         first = to_numpy(diagonal(stack[invalid][0])).real, to_numpy(values[invalid][0])
-        why = _explain(*first, floor, computed=bool(source.advice))
+        shared = len(stack) == len(doubtful) and _lost_by_all(stack, first[1], floor)
+        why = _explain(*first, floor, computed=bool(source.advice), shared=shared)
         advice = f"Try {spelled('regularize', f'regularize({source.name})')}."
         project = not source.hermitian and spelled("project", "Covariances(project=True)")
-        if "rank" in why and project:
+        if "rank" in why and project and shared:
             advice += f" If every epoch has lost the same directions, {project} is exact."
+        elif "rank" in why and project:
+            advice += " From epochs, take Covariances('oas')."
         source.refuse(places[invalid], f"not positive definite ({why})", advice)
 
 
-def _explain(variances: np.ndarray, eigenvalues: np.ndarray, floor: float, computed: bool) -> str:
+@np.errstate(all="ignore")
+def _lost_by_all(stack: Array, eigenvalues: np.ndarray, floor: float) -> bool:
+    """Whether the mean matrix has as many empty directions as the one with these eigenvalues."""
+    total = to_numpy((stack / len(stack)).sum(0))
+    deviations = np.sqrt(abs(total.diagonal()))
+    correlations = np.nan_to_num(total / deviations / deviations[:, None], posinf=0, neginf=0)
+    lost, weakest = (eigenvalues <= floor).sum(), eigenvalues[eigenvalues > floor].min(initial=1)
+    return bool(np.linalg.eigvalsh(correlations)[lost - 1] < weakest / 20)
+
+
+def _explain(
+    variances: np.ndarray, eigenvalues: np.ndarray, floor: float, computed: bool, shared: bool
+) -> str:
     n, rank = len(variances), int((eigenvalues > floor).sum())
     if variances.min() <= 0:
         return f"diagonal entry {variances.argmin()} is {variances.min():.3g}"
@@ -173,6 +188,8 @@ def _explain(variances: np.ndarray, eigenvalues: np.ndarray, floor: float, compu
         return f"eigenvalue {eigenvalues[0]:.3g} after scaling to a unit diagonal"
     if computed:
         return f"rank {rank} of {n}, to rounding"
+    if not shared:
+        return f"rank {rank} of {n}, as with too few samples, or runs that were cleaned apart"
     cause = "after average referencing" if rank == n - 1 else "with too few samples or after ICA"
     return f"rank {rank} of {n}, as {cause}"
 

@@ -20,8 +20,9 @@ from covgeo._arrays.coercion import (
 from covgeo._arrays.samples import first_non_finite
 from covgeo._errors import spelled, warn
 from covgeo.covariance._rounding import as_recorded
+from covgeo.covariance._sensors import good_channels, kinds_by_size
 
-_BRAIN = ("meg", "eeg", "csd", "seeg", "ecog", "dbs", "fnirs")
+_SAME_UNIT = dict.fromkeys(["seeg", "ecog", "dbs"], "eeg") | {"hbr": "hbo"}
 
 
 class Epochs(NamedTuple):
@@ -31,7 +32,7 @@ class Epochs(NamedTuple):
     names: list[str] | None = None
     sfreq: float | None = None
     tmin: float | None = None
-    kinds: Sequence[str] = ()  # of sensor, one for each unit, if MNE recorded them
+    kinds: Sequence[str] = ()  # MNE's type of each channel, if it came from there
 
     @property
     def unequal(self) -> bool:
@@ -95,6 +96,23 @@ def check_signals(epochs: Epochs, name: str) -> None:
             f"{name} is read as {channels} channels of only {times} times, and its axes look "
             f"swapped. If they are (times, channels), pass {spelled('axes', swapped)}."
         )
+
+
+@np.errstate(all="ignore")
+def sensor_kinds(epochs: Epochs) -> np.ndarray:
+    """A number for each channel, which is the same for channels in one unit."""
+    if epochs.kinds:
+        units = [_SAME_UNIT.get(kind, kind) for kind in epochs.kinds]
+        return np.unique(units, return_inverse=True)[1]
+    blocks = [raw(block, mapped=True) for block in _spread(epochs.blocks)]
+    some = [x for block in blocks for x in _spread(block.reshape(-1, *block.shape[-2:]))]
+    signals = (to_numpy(in_double(x[:, :: 1 + x.shape[1] // 256])) for x in some)
+    return kinds_by_size(np.array([(x - x[:, :1]).var(axis=1) for x in signals]))
+
+
+def _spread(items: Any) -> Any:
+    """A few of the items, from all over."""
+    return items[:: 1 + len(items) // 8]
 
 
 def check_rate(epochs: Epochs, sfreq: float, whose: str = "sfreq is") -> None:
@@ -168,20 +186,9 @@ def _from_mne(parts: list[Any], name: str, names: Sequence[str] | None) -> Epoch
         signals.extend(part.get_data(picks, verbose="warning"))
     starts = {part.tmin for part in parts}
     tmin = float(starts.pop()) if len(starts) == 1 else math.nan
-    info = parts[0].info
-    by_unit = {info["chs"][info.ch_names.index(each)]["unit"]: each for each in names}
-    kinds = info.get_channel_types(list(by_unit.values()))
+    types = dict(zip(parts[0].ch_names, parts[0].get_channel_types(), strict=True))
+    kinds = [types[each] for each in names]
     return Epochs(_joined(signals, name), names, float(rates.pop()), tmin, kinds)
-
-
-def good_channels(info: Any) -> list[str]:
-    """Those of the brain or, failing any, of muscle, or else "misc", which is MNE's default."""
-    for kinds in _BRAIN, ["emg"], ["misc"]:
-        wanted = dict.fromkeys(kinds, True) | {"ref_meg": False, "exclude": ()}
-        if len(picks := sys.modules["mne"].pick_types(info, **wanted)):
-            break
-    names = (info.ch_names[pick] for pick in picks)
-    return [name for name in names if name not in info["bads"]]
 
 
 def _places(wanted: Sequence[str], present: list[str], name: str) -> list[int]:

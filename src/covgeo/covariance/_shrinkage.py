@@ -6,8 +6,10 @@ Applied to standardised features they give the target T = diag Σ, and do not de
 
 from numbers import Real
 
+import numpy as np
+
 from covgeo._arrays.checks import diagonal
-from covgeo._arrays.coercion import Array, identity, namespace
+from covgeo._arrays.coercion import Array, identity, like, namespace
 
 ESTIMATED = ("ledoit_wolf", "oas")
 
@@ -48,6 +50,13 @@ def toward_identity(covariance: Array, amount: Array | float) -> Array:
     """(1 - a) Σ + a (tr Σ / p) I, with one amount or one for each matrix."""
     level = namespace(covariance).mean(diagonal(covariance).real, axis=-1)
     return _blend(covariance, level[..., None, None] * identity(covariance), amount)
+
+
+def kind_levels(variances: Array, kinds: np.ndarray) -> Array:
+    """For each channel, the mean of the `variances` `(..., p)` of its kind, if that is not 0."""
+    xp, alike = namespace(variances), kinds[:, None] == kinds
+    levels = variances @ like(alike / alike.sum(axis=0), variances)
+    return xp.where(levels > 0, levels, xp.mean(variances, axis=-1, keepdims=True))
 
 
 def toward_diagonal(covariance: Array, amount: Array | float) -> Array:

@@ -1,7 +1,7 @@
 """Covariance matrices of multichannel signals."""
 
 import operator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,14 +21,19 @@ from covgeo._arrays.coercion import (
 )
 from covgeo._arrays.memory import check_fits
 from covgeo._arrays.samples import TILE
-from covgeo._errors import warn
 from covgeo._linalg.gradient import refuse_gradient
 from covgeo._runtime.pool import spans
 from covgeo._runtime.tiles import in_tiles
-from covgeo.covariance._epochs import Epochs, as_epochs, check_signals, refuse_non_finite
+from covgeo.covariance._epochs import (
+    as_epochs,
+    check_signals,
+    refuse_non_finite,
+    sensor_kinds,
+)
 from covgeo.covariance._rounding import bound_where_in_doubt, clears, lost_part, rounding_bound
 from covgeo.covariance._shrinkage import (
     ESTIMATED,
+    kind_levels,
     ledoit_wolf_amount,
     oas_amount,
     toward_diagonal,
@@ -46,6 +51,7 @@ class _Settings(NamedTuple):
     estimator: str
     shrinkage: float
     target: str
+    kinds: np.ndarray | None = None  # of sensor, for each channel
 
 
 @keeps_tensors
@@ -71,8 +77,8 @@ def covariances(
     shrinkage : float, default=0.0
         A fixed amount of shrinkage, from 0 to 1.
     target : {"identity", "diagonal"}, default="identity"
-        What all shrinkage moves toward: (tr C / channels) I, as in scikit-learn, or diag C, which
-        suits channels in different units.
+        What all shrinkage moves toward: (tr C / channels) I, as in scikit-learn, or diag C. With
+        the identity, each kind of sensor, such as MEG beside EEG, has a mean variance of its own.
     window : int, optional
         Give a matrix for each stretch of this many samples.
     step : int, optional
@@ -109,10 +115,14 @@ def covariances(
     given = as_epochs(epochs, "epochs")
     window_starts(min(block.shape[-1] for block in given.blocks), window, step)
     check_signals(given, "epochs")
-    warn_of_drowning(given, estimator, shrinkage, target)
-    return estimate(
-        given.values, estimator, shrinkage=shrinkage, target=target, window=window, step=step
-    )
+    kinds = sensor_kinds(given) if shrinks(estimator, shrinkage) else None
+    settings: dict[str, Any] = {
+        "shrinkage": shrinkage,
+        "target": target,
+        "window": window,
+        "step": step,
+    }
+    return estimate(given.values, estimator, kinds=kinds, **settings)
 
 
 def estimate(
@@ -123,10 +133,13 @@ def estimate(
     target: str = "identity",
     window: int | None = None,
     step: int | None = None,
+    kinds: np.ndarray | None = None,
     name: str = "epochs",
 ) -> Array:
     """`covariances` of what is known to be signals, with settings that were checked."""
-    settings = _Settings(_PYRIEMANN_NAMES.get(estimator, estimator), float(shrinkage), target)
+    settings = _Settings(
+        _PYRIEMANN_NAMES.get(estimator, estimator), float(shrinkage), target, kinds
+    )
     if not isinstance(epochs, list):
         return _of_block(epochs, settings, window, step, name)
     results = [_of_block(x, settings, window, step, f"{name}[{i}]") for i, x in enumerate(epochs)]
@@ -172,15 +185,8 @@ def check_settings(estimator: str, shrinkage: float, target: str) -> None:
         raise ValueError(f"target must be 'identity' or 'diagonal', not {target!r}.")
 
 
-def warn_of_drowning(epochs: Epochs, estimator: str, shrinkage: float, target: str) -> None:
-    """Say so if one variance would be added to sensors in tesla and in volts alike."""
-    shrinks = shrinkage or _PYRIEMANN_NAMES.get(estimator, estimator) in ESTIMATED
-    if shrinks and target == "identity" and len(epochs.kinds) > 1:
-        warn(
-            f"The epochs mix {' and '.join(epochs.kinds)} channels, whose units differ, and "
-            "shrinkage toward the identity drowns the fainter kind. Pick one kind, or give "
-            "Covariances target='diagonal'."
-        )
+def shrinks(estimator: str, shrinkage: float = 0.0) -> bool:
+    return bool(shrinkage) or _PYRIEMANN_NAMES.get(estimator, estimator) in ESTIMATED
 
 
 def window_starts(times: int, window: int | None, step: int | None) -> np.ndarray:
@@ -287,7 +293,13 @@ def _of_tile(samples: Array, settings: _Settings) -> Array:
 
 
 def _shrunk(covariance: Array, centred: Array, settings: _Settings) -> Array:
-    (estimator, shrinkage, target), times = settings, centred.shape[-1]
+    (estimator, shrinkage, target, kinds), times = settings, centred.shape[-1]
+    if target == "identity" and kinds is not None and np.ptp(kinds):
+        # One variance for all would drown teslas in volts, so each kind gets a mean variance of 1.
+        levels = kind_levels(diagonal(covariance).real, kinds)
+        scales = (levels + (levels == 0))[..., None] ** 0.5
+        outer = scales * scales.mT
+        return outer * _shrunk(covariance / outer, centred / scales, settings._replace(kinds=None))
     shrink = toward_identity if target == "identity" else toward_diagonal
     if estimator == "unbiased":
         covariance = covariance * (times / (times - 1))

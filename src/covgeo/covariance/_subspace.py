@@ -22,6 +22,13 @@ class Subspace(NamedTuple):
     outside: np.ndarray  # filters for the rest, scaled so that a typical epoch does not stray
 
 
+class Remedy(NamedTuple):
+    """What it takes for each epoch to have a positive definite covariance."""
+
+    components: np.ndarray  # (rank, channels) to project on: the identity if nothing is lost
+    reason: str  # why the projected epochs must also be shrunk, if they must
+
+
 def total_covariance(epochs: np.ndarray) -> tuple[np.ndarray, bool]:
     """The covariance of epochs `(N, channels, times)` end to end, and whether it has full rank."""
     count, channels, times = epochs.shape
@@ -41,10 +48,73 @@ def total_covariance(epochs: np.ndarray) -> tuple[np.ndarray, bool]:
     return total, clears(total, bounds.mean(axis=0) + EMPTY * np.diag(total.diagonal()))
 
 
-def shared_subspace(blocks: list[np.ndarray]) -> Subspace:
-    """The subspace of finite epochs, given as arrays `(..., channels, times)`."""
+def rank_remedy(epochs: np.ndarray) -> Remedy:
+    """Project away what all epochs `(N, channels, times)` have lost, and shrink if more is lost."""
+    components = spanned_subspace([epochs]).components
+    return Remedy(components, why_singular(epochs, components))
+
+
+@np.errstate(all="ignore")
+def why_singular(epochs: np.ndarray, components: np.ndarray) -> str:
+    """Why some epochs do not fill the subspace of `components`, in a sentence, or else ""."""
+    rank, times = len(components), epochs.shape[-1]
+    if times <= rank:
+        return f"The epochs have only {times:,} times for {rank:,} dimensions."
+    covariances, bounds = _with_bounds(epochs, pooled=False)
+    if rank < epochs.shape[1]:
+        covariances, bounds = (components @ x @ components.conj().T for x in (covariances, bounds))
+    bounds = bounds + EMPTY * covariances.real * np.eye(rank)
+    if clears(covariances, bounds):
+        return ""
+    flat, _, values, _ = excess(covariances, bounds)
+    count = max(1, (flat | (values <= 0)).any(axis=1).sum())
+    return (
+        f"{count:,} of {len(epochs):,} epochs have lost directions that others have, as when runs "
+        "are cleaned apart by ICA or interpolation, or a band is narrow for their length."
+    )
+
+
+def spanned_subspace(blocks: list[np.ndarray], mixed: bool = False) -> Subspace:
+    """`shared_subspace`, where the samples are enough to tell. It is quick if nothing is lost."""
+    channels, times = blocks[0].shape[-2:]
+    whole = Subspace(np.eye(channels), np.empty((0, channels)))
+    if sum(x.size // channels - x.size // (channels * x.shape[-1]) for x in blocks) < 2 * channels:
+        return whole
+    some = blocks[0].reshape(-1, channels, times)[: 1 + 4 * channels // times]
+    if some.size > 2 * channels**2:
+        covariance, bound = averaged(*_with_bounds(some, pooled=True))
+        if clears(covariance, bound + EMPTY * covariance.real * np.eye(channels)):
+            return whole
+    return shared_subspace(blocks, mixed)
+
+
+def shared_subspace(blocks: list[np.ndarray], mixed: bool = False) -> Subspace:
+    """The subspace of finite epochs, given as arrays `(..., channels, times)`.
+
+    `mixed` says that the channels are known to be in different units.
+    """
     parts = [_with_bounds(block, pooled=True) for block in blocks]
     covariances, bounds = map(np.concatenate, zip(*parts, strict=True))
+    return _subspace(covariances, bounds, mixed)
+
+
+@np.errstate(all="ignore")
+def common_subspace(matrices: np.ndarray) -> np.ndarray | None:
+    """A basis `(rank, n)` for singular covariances, if what it drops of each is only rounding."""
+    n, covariances = matrices.shape[-1], in_double(matrices)
+    variances = diagonal(covariances).real
+    if not (np.isfinite(covariances).all() and variances.min() >= 0 and variances.any()):
+        return None
+    floor = max(EMPTY, 4 * n * precision(matrices))
+    components = _subspace(covariances, floor * variances[..., None] * np.eye(n), False).components
+    scales = np.sqrt(variances.mean(axis=0) + ~variances.any(axis=0))
+    scaled = covariances / scales / scales[:, None]
+    lost = np.linalg.eigh(scaled.mean(axis=0))[1][:, : n - len(components)]
+    leaks = np.linalg.norm(scaled @ lost, axis=(1, 2)) / np.linalg.norm(scaled, axis=(1, 2))
+    return components if len(components) < n and leaks.max() < n * floor else None
+
+
+def _subspace(covariances: np.ndarray, bounds: np.ndarray, mixed: bool) -> Subspace:
     pooled, bound = averaged(finite(covariances, "The covariance"), bounds)
     flat, deviations, values, vectors = excess(pooled, bound)
     if flat.all():
@@ -58,7 +128,7 @@ def shared_subspace(blocks: list[np.ndarray]) -> Subspace:
     outside = vectors[:, ~inside].conj().T / deviations
     leaks = diagonal(outside @ covariances @ outside.conj().T).real
     outside /= np.sqrt(np.maximum(100 * np.median(leaks, axis=0) / _STRAY, 1))[:, None]
-    if deviations.max() > _ONE_UNIT * deviations.min():
+    if mixed or deviations.max() > _ONE_UNIT * deviations.min():
         # Orthonormal in raw units, a filter would trade a faint channel for a loud one's rounding.
         return Subspace(vectors[:, inside].conj().T / deviations, outside)
     return Subspace(np.linalg.qr(deviations[:, None] * vectors[:, inside]).Q.conj().T, outside)

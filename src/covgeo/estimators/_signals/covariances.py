@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -12,14 +12,26 @@ from sklearn.utils import Tags
 from covgeo._arrays.checks import check_count
 from covgeo._arrays.coercion import ArrayLike
 from covgeo.covariance._engine import (
+    Epochs,
     check_settings,
     estimate,
     filtered,
+    sensor_kinds,
     shared_subspace,
-    warn_of_drowning,
+    shrinks,
+    spanned_subspace,
 )
 from covgeo.estimators._base import fields, fits
 from covgeo.estimators._signals.base import EpochTransformer, component_names, warn_of_strays
+
+
+def _from_version_1(state: dict[str, Any]) -> dict[str, Any]:
+    """It shrank all channels as one kind, and at first projected them as one block."""
+    fitted = state["fitted"]
+    if "n_features_in_" in fitted:
+        rank = len(fitted["components_"]) if "components_" in fitted else fitted["n_features_in_"]
+        fitted = {"_ranks": [rank], "_kinds": np.zeros(rank, int)} | fitted
+    return state | {"fitted": fitted}
 
 
 class Covariances(EpochTransformer):
@@ -32,14 +44,15 @@ class Covariances(EpochTransformer):
     shrinkage : float, default=0.0
         A fixed amount of shrinkage, from 0 to 1.
     target : {"identity", "diagonal"}, default="identity"
-        What shrinkage moves toward. The diagonal suits channels in different units.
+        What shrinkage moves toward. With the identity, each kind of sensor, such as MEG beside EEG,
+        keeps a scale of its own. With the diagonal, each channel does.
     window, step : int, optional
         Give a matrix for each stretch of `window` samples, one every `step` (default `window`).
         Like `flatten`, they may be changed after the fit.
-    project : bool, default=False
+    project : bool or "auto", default="auto"
         Work in the subspace that the training epochs share, as after average referencing or ICA.
-        Unlike shrinkage, that is exact. Epochs with fewer times than channels share no subspace,
-        and need shrinkage.
+        Unlike shrinkage, that loses nothing. "auto" does so unless the matrices are shrunk. Runs
+        that were cleaned apart, and epochs with fewer times than channels, need shrinkage.
     block_size : int or sequence of int, optional
         Estimate consecutive blocks of this many channels on their own, and leave zeros between
         them. After a `FilterBank`, the number of electrodes gives a block for each band.
@@ -49,8 +62,8 @@ class Covariances(EpochTransformer):
     Attributes
     ----------
     components_ : ndarray of shape (rank, channels)
-        With `project`, a basis of the subspace. It is orthonormal, after standardising the
-        channels if their amplitudes differ a thousandfold.
+        When projecting, a basis of the subspace: the identity if no direction is lost. It is
+        orthonormal, after standardising the channels if their units differ.
     n_features_in_ : int
         The number of channels.
     feature_names_in_ : ndarray of shape (channels,)
@@ -68,13 +81,14 @@ class Covariances(EpochTransformer):
     Examples
     --------
     >>> epochs = np.random.default_rng(0).standard_normal((5, 4, 100))
-    >>> Covariances(project=True).fit_transform(epochs - epochs.mean(1, keepdims=True)).shape
+    >>> Covariances().fit_transform(epochs - epochs.mean(1, keepdims=True)).shape
     (5, 3, 3)
     >>> Covariances(window=50, step=25, flatten=True).fit_transform(epochs).shape
     (15, 4, 4)
     """
 
-    _fields = fields("components_", "_outside", "_ranks")
+    _fields = fields("components_", "_outside", "_ranks", "_kinds")
+    _migrations = (_from_version_1,)
 
     def __init__(
         self,
@@ -84,7 +98,7 @@ class Covariances(EpochTransformer):
         target: str = "identity",
         window: int | None = None,
         step: int | None = None,
-        project: bool = False,
+        project: bool | Literal["auto"] = "auto",
         block_size: int | Sequence[int] | None = None,
         flatten: bool = False,
     ) -> None:
@@ -99,7 +113,7 @@ class Covariances(EpochTransformer):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.requires_fit = self.project
+        tags.requires_fit = self.project not in (False, "auto")
         return tags
 
     @fits
@@ -119,11 +133,23 @@ class Covariances(EpochTransformer):
         check_settings(self.estimator, self.shrinkage, self.target)
         epochs = self._training_epochs(X, single=self.window is not None)
         blocks = _slices(_block_sizes(self.block_size, epochs.channels))
-        if self.project:
-            parts = [shared_subspace([x[..., rows, :] for x in epochs.blocks]) for rows in blocks]
+        shrunk = shrinks(self.estimator, self.shrinkage)
+        self._kinds = kinds = _kinds_of(epochs, shrunk)
+        if not shrunk if self.project == "auto" else self.project:
+            find = spanned_subspace if self.project == "auto" else shared_subspace
+            parts = [
+                find([x[..., rows, :] for x in epochs.blocks], bool(np.ptp(kinds[rows])))
+                for rows in blocks
+            ]
             self.components_ = block_diag(*(part.components for part in parts))
             self._outside = block_diag(*(part.outside for part in parts))
             self._ranks = [len(part.components) for part in parts]
+            self._kinds = np.concatenate(
+                [  # a projection puts the kinds on one scale
+                    np.zeros(len(part.components), int) if len(part.outside) else kinds[rows]
+                    for part, rows in zip(parts, blocks, strict=True)
+                ]
+            )
         return self
 
     def transform(self, X: ArrayLike) -> np.ndarray | list[np.ndarray]:
@@ -144,23 +170,30 @@ class Covariances(EpochTransformer):
         check_settings(settings.estimator, settings.shrinkage, settings.target)
         epochs = self._new_epochs(X, single=self.window is not None)
         sizes = _block_sizes(settings.block_size, epochs.channels)
-        if settings.block_size is None:  # blocks may well keep the kinds of sensor apart
-            warn_of_drowning(epochs, settings.estimator, settings.shrinkage, settings.target)
-        if settings.project and len(self._outside):
+        shrunk = shrinks(settings.estimator, settings.shrinkage)
+        kinds = self._kinds if hasattr(self, "_kinds") else _kinds_of(epochs, shrunk)
+        if len(getattr(self, "_outside", ())):
             warn_of_strays(self._outside, epochs)
             epochs = epochs._replace(values=epochs.map(partial(filtered, self.components_)))
-            sizes = getattr(self, "_ranks", [len(self.components_)])  # version 0.1 had one block
-        matrices = epochs.map(partial(self._matrices, sizes))
+            sizes = self._ranks
+        matrices = epochs.map(partial(self._matrices, sizes, kinds if shrunk else None))
         if self.window is None:
             matrices = np.asarray(matrices)
         elif self.flatten and (epochs.unequal or matrices.ndim == 4):
             matrices = np.concatenate(matrices)
         return self._output(matrices)
 
-    def _matrices(self, sizes: list[int], signals: np.ndarray) -> np.ndarray:
+    def _matrices(
+        self, sizes: list[int], kinds: np.ndarray | None, signals: np.ndarray
+    ) -> np.ndarray:
         settings = {name: self._settings[name] for name in ("estimator", "shrinkage", "target")}
         settings |= {"window": self.window, "step": self.step}
-        first, *rest = (estimate(signals[..., rows, :], **settings) for rows in _slices(sizes))
+        first, *rest = (
+            estimate(
+                signals[..., rows, :], kinds=None if kinds is None else kinds[rows], **settings
+            )
+            for rows in _slices(sizes)
+        )
         if not rest:
             return first
         out = np.zeros((*first.shape[:-2], sum(sizes), sum(sizes)), first.dtype)
@@ -169,7 +202,12 @@ class Covariances(EpochTransformer):
         return out
 
     def _names_out(self, names: np.ndarray) -> ArrayLike:
-        return component_names(self.components_, names) if self._settings.project else names
+        return component_names(self.components_, names) if hasattr(self, "components_") else names
+
+
+def _kinds_of(epochs: Epochs, shrunk: bool) -> np.ndarray:
+    """Guessing the kinds of an array's channels takes time, and only shrinkage needs them."""
+    return sensor_kinds(epochs) if shrunk or epochs.kinds else np.zeros(epochs.channels, int)
 
 
 def _block_sizes(block_size: int | Sequence[int] | None, channels: int) -> list[int]:

@@ -1,7 +1,7 @@
 """Covariances that see the waveform of an evoked potential."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 
@@ -27,8 +27,8 @@ class ERPCovariances(EvokedTransformer):
         As in `Covariances`.
     svd : int, optional
         Keep only this many principal components of each average.
-    project : bool, default=False
-        Work in the subspace that the training epochs share, as after average referencing or ICA.
+    project : bool or "auto", default="auto"
+        Work in the subspace that the training epochs share, as in `Covariances`.
 
     Attributes
     ----------
@@ -37,7 +37,8 @@ class ERPCovariances(EvokedTransformer):
     evokeds_ : ndarray of shape (classes × rank, times)
         Their averages, one above the other. With `svd`, each has that many rows.
     components_ : ndarray of shape (rank, channels)
-        A basis of the subspace. It is the identity unless `project` found lost rank.
+        A basis of the subspace. It is the identity, unless `project` found lost rank or kinds of
+        sensor were put on one scale for shrinkage.
     n_features_in_ : int
         The number of channels.
     feature_names_in_ : ndarray of shape (channels,)
@@ -68,7 +69,7 @@ class ERPCovariances(EvokedTransformer):
         *,
         estimator: str = "sample",
         svd: int | None = None,
-        project: bool = False,
+        project: bool | Literal["auto"] = "auto",
     ) -> None:
         self.classes = classes
         self.estimator = estimator
@@ -91,7 +92,7 @@ class ERPCovariances(EvokedTransformer):
         self
         """
         check_settings(self.estimator, 0.0, "identity")
-        epochs, averages = self._averages(X, y, self.classes, self.estimator)
+        epochs, averages = self._averages(X, y, self.classes)
         self.components_, _ = self._components(epochs, self.estimator)
         averages, rank = self.components_ @ averages, len(self.components_)
         if self.svd is not None:

@@ -11,9 +11,10 @@ from covgeo._errors import NotPositiveDefiniteError, spelled
 from covgeo.covariance._engine import (
     Epochs,
     check_rate,
+    kind_levels,
+    sensor_kinds,
     shared_subspace,
     total_covariance,
-    warn_of_drowning,
 )
 from covgeo.estimators._matrices import as_labels
 from covgeo.estimators._signals.base import EpochTransformer, warn_of_strays
@@ -34,7 +35,7 @@ class EvokedTransformer(EpochTransformer):
         return tags
 
     def _averages(
-        self, X: ArrayLike, y: ArrayLike, classes: Sequence[Any] | None, estimator: str
+        self, X: ArrayLike, y: ArrayLike, classes: Sequence[Any] | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The training epochs, and the average `(classes, channels, times)` of each class."""
         epochs = self._training_epochs(X)
@@ -45,8 +46,7 @@ class EvokedTransformer(EpochTransformer):
             )
         if np.iscomplexobj(epochs.values):
             raise ValueError("Complex data not supported: evoked potentials must be real.")
-        warn_of_drowning(epochs, estimator, 0.0, "identity")
-        self._sfreq, self._tmin = epochs.sfreq, epochs.tmin
+        self._sfreq, self._tmin, self._kinds = epochs.sfreq, epochs.tmin, sensor_kinds(epochs)
         labels = as_labels(y, len(epochs.values))
         present = np.unique(labels)
         self.classes_ = present if classes is None else np.array(classes).ravel()
@@ -63,10 +63,12 @@ class EvokedTransformer(EpochTransformer):
         """A basis `(rank, channels)` to work in, and the covariance of the epochs end to end."""
         channels, project = epochs.shape[1], self._fitted_with.project
         total, full_rank = total_covariance(epochs)
-        if full_rank or not (project or estimator in UNSHRUNK):
-            components, self._outside = np.eye(channels), np.empty((0, channels))
-        else:
-            components, self._outside = shared_subspace([epochs])
+        shrunk, mixed = estimator not in UNSHRUNK, bool(np.ptp(self._kinds))
+        components, self._outside = np.eye(channels), np.empty((0, channels))
+        if not full_rank and (not shrunk or project not in (False, "auto")):
+            components, self._outside = shared_subspace([epochs], mixed)
+        if shrunk and mixed and len(components) == channels:  # or shrinking would drown one kind
+            components = np.diag(kind_levels(total.diagonal(), self._kinds) ** -0.5)
         if len(components) < channels and not project:
             remedy = spelled("project", f"{type(self).__name__}(project=True)")
             raise NotPositiveDefiniteError(

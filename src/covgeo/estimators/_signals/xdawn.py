@@ -1,7 +1,7 @@
 """xDAWN: the spatial filters in which an evoked potential stands out most."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 from scipy.linalg import eigh
@@ -14,17 +14,21 @@ from covgeo.estimators._base import fields, fits
 from covgeo.estimators._signals.evoked import FIELDS, UNSHRUNK, EvokedTransformer, shrinking
 from covgeo.grassmann._engine import with_fixed_signs
 
+_FILTERS = 4  # for each class, as in the literature
+
 
 class _XdawnFilters(EvokedTransformer):
     _fields = fields(*FIELDS, "filters_", "patterns_")
 
-    def _fit_filters(self, X: ArrayLike, y: ArrayLike, estimator: str) -> int:
-        """Returns the rank of the epochs."""
-        count = self._fitted_with.n_filters
-        check_count(count, "n_filters")
+    def _fit_filters(self, X: ArrayLike, y: ArrayLike, estimator: str, shared: bool) -> int:
+        """Returns the epochs' rank. If that is `shared`, all classes' filters must fit in it."""
+        if (count := self._fitted_with.n_filters) is not None:
+            check_count(count, "n_filters")
         check_settings(estimator, 0.0, "identity")
-        epochs, averages = self._averages(X, y, self._fitted_with.classes, estimator)
+        epochs, averages = self._averages(X, y, self._fitted_with.classes)
         basis, total = self._components(epochs, estimator)
+        if count is None:
+            count = int(np.clip(len(basis) // (len(averages) if shared else 1), 1, _FILTERS))
         if count > len(basis):
             raise ValueError(f"n_filters={count} is over the rank of the epochs, {len(basis)}.")
         if estimator in UNSHRUNK:
@@ -41,7 +45,7 @@ class _XdawnFilters(EvokedTransformer):
         return len(basis)
 
     def _filter_names(self) -> list[str]:
-        count = self._fitted_with.n_filters
+        count = len(self.filters_) // len(self.classes_)
         return [f"xdawn{i}[{label}]" for label in self.classes_ for i in range(count)]
 
 
@@ -57,14 +61,14 @@ class Xdawn(_XdawnFilters):
 
     Parameters
     ----------
-    n_filters : int, default=4
-        The filters for each class.
+    n_filters : int, optional
+        The filters for each class: by default four, or the rank of the epochs if that is less.
     classes : sequence of labels, optional
         The classes that get filters, by default all.
     estimator : {"sample", "unbiased", "ledoit_wolf", "oas"}, default="sample"
         The estimator of the two covariances in the ratio below.
-    project : bool, default=False
-        Work in the subspace that the training epochs share, as after average referencing or ICA.
+    project : bool or "auto", default="auto"
+        Work in the subspace that the training epochs share, as in `Covariances`.
 
     Attributes
     ----------
@@ -101,11 +105,11 @@ class Xdawn(_XdawnFilters):
 
     def __init__(
         self,
-        n_filters: int = 4,
+        n_filters: int | None = None,
         *,
         classes: Sequence[int | str] | None = None,
         estimator: str = "sample",
-        project: bool = False,
+        project: bool | Literal["auto"] = "auto",
     ) -> None:
         self.n_filters = n_filters
         self.classes = classes
@@ -127,7 +131,7 @@ class Xdawn(_XdawnFilters):
         -------
         self
         """
-        self._fit_filters(X, y, self.estimator)
+        self._fit_filters(X, y, self.estimator, shared=False)
         return self
 
     def transform(self, X: ArrayLike) -> np.ndarray | list[np.ndarray]:
@@ -157,16 +161,17 @@ class XdawnCovariances(_XdawnFilters):
 
     Parameters
     ----------
-    n_filters : int, default=4
-        The filters for each class. Without shrinkage, all together cannot exceed the channels.
+    n_filters : int, optional
+        The filters for each class. Without shrinkage, all together cannot exceed the channels. The
+        default is four, or as many as that allows.
     classes : sequence of labels, optional
         The classes that get filters, by default all.
     estimator : {"sample", "unbiased", "ledoit_wolf", "oas"}, default="sample"
         The estimator of the matrices that come out.
     xdawn_estimator : {"sample", "unbiased", "ledoit_wolf", "oas"}, default="sample"
         The `estimator` of `Xdawn`.
-    project : bool, default=False
-        Work in the subspace that the training epochs share, as after average referencing or ICA.
+    project : bool or "auto", default="auto"
+        Work in the subspace that the training epochs share, as in `Covariances`.
 
     Attributes
     ----------
@@ -194,12 +199,12 @@ class XdawnCovariances(_XdawnFilters):
 
     def __init__(
         self,
-        n_filters: int = 4,
+        n_filters: int | None = None,
         *,
         classes: Sequence[int | str] | None = None,
         estimator: str = "sample",
         xdawn_estimator: str = "sample",
-        project: bool = False,
+        project: bool | Literal["auto"] = "auto",
     ) -> None:
         self.n_filters = n_filters
         self.classes = classes
@@ -223,12 +228,13 @@ class XdawnCovariances(_XdawnFilters):
         self
         """
         check_settings(self.estimator, 0.0, "identity")
-        rank, classes = self._fit_filters(X, y, self.xdawn_estimator), len(self.classes_)
+        rank = self._fit_filters(X, y, self.xdawn_estimator, shared=self.estimator in UNSHRUNK)
+        classes = len(self.classes_)
         if self.estimator in UNSHRUNK and len(self.filters_) > rank:
             fewer = f"n_filters={rank // classes}" if rank >= classes else "fewer classes"
             raise NotPositiveDefiniteError(
-                f"{self.n_filters} filters for each of {classes} classes give signals of rank "
-                f"{rank} of {len(self.filters_)}. Use {fewer}, or {shrinking()}."
+                f"{len(self.filters_) // classes} filters for each of {classes} classes give "
+                f"signals of rank {rank} of {len(self.filters_)}. Use {fewer}, or {shrinking()}."
             )
         self._check_times(2 * len(self.filters_), "fewer filters")
         return self

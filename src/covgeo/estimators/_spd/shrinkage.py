@@ -1,17 +1,25 @@
 """Shrinkage of covariance matrices that are already estimated."""
 
 from numbers import Real
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn.utils import Tags
 
 from covgeo._arrays.checks import diagonal
 from covgeo._arrays.coercion import ArrayLike
+from covgeo.covariance._engine import kind_levels, kinds_by_size
 from covgeo.estimators._base import fields, fits
 from covgeo.estimators._channels import channel_names
 from covgeo.estimators._matrices import StackTransformer
 from covgeo.spd._engine import form_of, ready, resolve
+
+
+def _from_version_1(state: dict[str, Any]) -> dict[str, Any]:
+    """It shrank all channels as one kind."""
+    if channels := state["fitted"].get("n_features_in_"):
+        return state | {"fitted": state["fitted"] | {"_kinds": np.zeros(channels, int)}}
+    return state
 
 
 class Shrinkage(StackTransformer):
@@ -24,8 +32,9 @@ class Shrinkage(StackTransformer):
     shrinkage : float, default 0.1
         The share a of the target, from 0 to 1.
     target : {"identity", "diagonal"}, default "identity"
-        The matrix's mean variance times the identity, as in pyRiemann, or its own diagonal. Take
-        the diagonal for channels in different units, since the identity drowns the faint ones.
+        The matrix's mean variance times the identity, as in pyRiemann, or its own diagonal. Kinds
+        of sensor whose variances lie a million times apart, as those of MEG and EEG do, each have
+        a mean variance of their own.
 
     Attributes
     ----------
@@ -49,7 +58,8 @@ class Shrinkage(StackTransformer):
             [1.5, 7. ]]])
     """
 
-    _fields = fields()
+    _fields = fields("_kinds")
+    _migrations = (_from_version_1,)
 
     def __init__(
         self, shrinkage: float = 0.1, *, target: Literal["identity", "diagonal"] = "identity"
@@ -76,7 +86,8 @@ class Shrinkage(StackTransformer):
         -------
         self
         """
-        self.n_features_in_ = self._shrunk(X).shape[-1]
+        self._kinds = self._shrunk(X)[1]
+        self.n_features_in_ = len(self._kinds)
         self._note_names(channel_names(X))
         return self
 
@@ -92,12 +103,13 @@ class Shrinkage(StackTransformer):
         array of shape (N, n, n)
             Positive definite matrices.
         """
-        return self._output(self._shrunk(X))
+        return self._output(self._shrunk(X)[0])
 
     def _ready(self) -> None:
         ready(resolve("euclidean"), self.n_features_in_)
 
-    def _shrunk(self, X: ArrayLike) -> np.ndarray:
+    def _shrunk(self, X: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """The result, and the kind of each channel."""
         share, target = self._settings.shrinkage, self._settings.target
         if not (isinstance(share, Real) and 0 <= float(share) <= 1):
             raise ValueError(f"shrinkage must be from 0 to 1, not {share!r}.")
@@ -110,10 +122,11 @@ class Shrinkage(StackTransformer):
         if (variances < 0).any():  # the mean variance would cover that up
             places = (variances < 0).any(axis=1).nonzero()[0]
             source.refuse(places, "no covariance (a variance is negative)", "Try regularize(X).")
+        kinds = self._kinds if hasattr(self, "_kinds") else kinds_by_size(variances)
         if target == "identity":
-            variances = variances.mean(axis=1, keepdims=True)
+            variances = kind_levels(variances, kinds)
         shrunk = (1 - share) * matrices
         np.einsum("kii->ki", shrunk)[...] += share * variances
         advice = f"That is after shrinkage={share}. Raise it, or use regularize(X) instead."
         form.factor(shrunk, source._replace(advice=advice))
-        return shrunk
+        return shrunk, kinds

@@ -1,0 +1,131 @@
+"""Folds for trials that follow one another in time, and may share samples."""
+
+import math
+
+import numpy as np
+from scipy.sparse import coo_array, csgraph
+from scipy.spatial import KDTree
+
+Split = tuple[np.ndarray, np.ndarray]
+
+_STEPS, _CHANNELS = 8, 4  # the extent of the snippets by which shared samples are looked for
+_ALIKE = 1e-3  # between snippets of length 1. It allows for rounding after a change of baseline
+_MATCHES = 4  # for each snippet: enough to link all epochs that overlap
+
+
+def contiguous_folds(
+    labels: np.ndarray,
+    count: int,
+    starts: np.ndarray | None = None,
+    length: int = 1,
+    groups: np.ndarray | None = None,
+) -> list[Split]:
+    """The training and test trials of up to `count` folds, each of which tests a block in time.
+
+    Trials have `length` samples from their `starts`, and by default follow one another. A group is
+    never divided. Where the classes were recorded one after another, each is divided on its own.
+    """
+    starts = np.arange(len(labels)) * length if starts is None else starts
+    order = np.argsort(starts, kind="stable")
+    codes = np.unique(labels, return_inverse=True)[1][order]
+    members = np.arange(len(order)) if groups is None else np.asarray(groups)[order]
+    _, first, unit = np.unique(members, return_index=True, return_inverse=True)
+    place = first[unit]  # a group is where its first trial is
+    fold = _blocks(place, count)
+    shares = np.zeros((count, codes.max() + 1))
+    np.add.at(shares, (fold, codes), 1 / np.bincount(codes)[codes])
+    if shares.max() > min(2 / count, 0.75) + 1e-9:  # a block has twice its share of some class
+        for code in np.unique(codes[place]):
+            fold[codes[place] == code] = _blocks(place[codes[place] == code], count)
+    splits = [(np.sort(order[fold != k]), np.sort(order[fold == k])) for k in np.unique(fold)]
+    return [(purged(train, test, starts, length), test) for train, test in splits]
+
+
+def _blocks(places: np.ndarray, count: int) -> np.ndarray:
+    """A block for each place, in order, with as many distinct places in each as can be."""
+    distinct, rank = np.unique(places, return_inverse=True)
+    return rank * count // len(distinct)
+
+
+def purged(train: np.ndarray, test: np.ndarray, starts: np.ndarray, length: int) -> np.ndarray:
+    """The training trials that share no sample with a test trial."""
+    tested, own = np.sort(starts[test]), starts[train]
+    return train[tested.searchsorted(own - length, "right") == tested.searchsorted(own + length)]
+
+
+def trial_starts(epochs: np.ndarray, known: np.ndarray | None = None) -> np.ndarray:
+    """Starts for epochs `(N, channels, times)`, such that they overlap where they share samples.
+
+    Windows that were cut from one signal are put back together, whatever their order, and even if
+    each has its own baseline and scale. Apart from that, they keep their order. `known` starts,
+    which must rise, are taken on trust where they say that neighbours overlap.
+    """
+    count, times = len(epochs), epochs.shape[-1]
+    links = _candidates(epochs)
+    trusted = np.zeros(0, int) if known is None else np.flatnonzero(np.diff(known) < times)
+    shifts = {(a, a + 1): int(known[a + 1] - known[a]) for a in trusted if known is not None}
+    # Checking a link takes a pass over its samples, so only those of a spanning tree are checked.
+    for a, b in zip(*_graph(links, count, tree=True).nonzero(), strict=True):
+        if (a, b) not in shifts and _continues(epochs[a], epochs[b], links[a, b]):
+            shifts[a, b] = links[a, b]
+    graph, starts, end = _graph(shifts, count), np.zeros(count, int), 0
+    part = csgraph.connected_components(graph, directed=False)[1]
+    _, firsts, sizes = np.unique(part, return_index=True, return_counts=True)
+    for first, size in sorted(zip(firsts.tolist(), sizes.tolist(), strict=True)):
+        members = [first]
+        if size > 1:
+            members, parents = csgraph.breadth_first_order(graph, first, directed=False)
+            for b, a in zip(members[1:], parents[members[1:]], strict=True):
+                starts[b] = starts[a] + (shifts[a, b] if (a, b) in shifts else -shifts[b, a])
+        starts[members] += end - starts[members].min()
+        end = starts[members].max() + times
+    return starts
+
+
+def _graph(shifts: dict[tuple[int, int], int], count: int, tree: bool = False) -> coo_array:
+    pairs = np.array(list(shifts), np.int32).reshape(-1, 2)
+    graph = coo_array((1.0 + np.abs(list(shifts.values())), tuple(pairs.T)), (count, count))
+    return csgraph.minimum_spanning_tree(graph) if tree else graph.tocsr()
+
+
+def _candidates(epochs: np.ndarray) -> dict[tuple[int, int], int]:
+    """For pairs a < b that have a snippet in common, how much later than a the epoch b starts.
+
+    Every shift is a multiple of a stride less a remainder. So it is enough to compare the snippets
+    at the multiples with those at the remainders: 2√times for each epoch, and not all of them.
+    """
+    steps = min(_STEPS, epochs.shape[-1] - 1)
+    places = np.arange(epochs.shape[-1] - steps)
+    stride = math.isqrt(len(places))
+    live = np.flatnonzero((epochs[..., 0] != epochs[..., steps]).any(axis=0))
+    some = live[:: max(1, len(live) // _CHANNELS)][:_CHANNELS]
+    if not len(some):
+        return {}
+
+    def snippets(at: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        samples = epochs[:, some[:, None], at[:, None, None] + np.arange(steps + 1)]
+        shapes = _shapes(samples).reshape(len(epochs), len(at), -1)
+        epoch, place = np.nonzero(shapes.any(axis=-1))
+        return epoch, at[place], shapes[epoch, place]
+
+    b, early, heads = snippets(places[:stride])
+    a, late, probes = snippets(places[::stride])
+    distances, found = KDTree(heads).query(probes, _MATCHES, distance_upper_bound=_ALIKE)
+    probe, head = np.nonzero(np.isfinite(distances))[0], found[np.isfinite(distances)]
+    a, b, shift = a[probe], b[head], late[probe] - early[head]
+    rows = np.where((a < b)[:, None], np.c_[a, b, shift], np.c_[b, a, -shift])[a != b]
+    return {(a, b): shift for a, b, shift in rows.tolist()}
+
+
+@np.errstate(all="ignore")
+def _shapes(samples: np.ndarray) -> np.ndarray:
+    """The steps along the last axis, scaled to length 1, which forgets any offset and gain."""
+    steps = np.diff(samples.real.astype(float))
+    return np.nan_to_num(steps / np.linalg.norm(steps, axis=-1, keepdims=True), posinf=0, neginf=0)
+
+
+def _continues(one: np.ndarray, other: np.ndarray, shift: int) -> bool:
+    if shift < 0:
+        one, other, shift = other, one, -shift
+    ours, theirs = _shapes(one[:, shift:]), _shapes(other[:, : other.shape[1] - shift])
+    return bool(np.median(np.linalg.norm(ours - theirs, axis=-1)) < 10 * _ALIKE)
