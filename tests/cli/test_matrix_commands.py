@@ -80,7 +80,7 @@ def test_epochs_are_turned_into_covariances(cli, trials, rng):
 
 
 def test_distances_are_written_in_each_format_across_blocks(cli, trials, monkeypatch):
-    monkeypatch.setattr("covgeo._workflows.distances._BLOCK", 25)
+    monkeypatch.setattr("covgeo._workflows.trials.distances._BLOCK", 25)
     expected = spd.pairwise_distances(trials[0], metric="log_euclidean")
     readers = {
         "csv": lambda p: np.loadtxt(p, delimiter=","),
@@ -219,7 +219,7 @@ def test_chance_is_that_of_each_groups_own_commonest_class(cli, trials):
 def test_loading_a_kernel_is_no_part_of_a_rows_seconds(cli, trials, monkeypatch):
     """The clock here moves only when a kernel is loaded."""
     clock = SimpleNamespace(perf_counter=lambda: float(load.cache_info().currsize))
-    monkeypatch.setattr("covgeo._workflows.cross_validation.time", clock)
+    monkeypatch.setattr("covgeo._workflows.trials.cross_validation.time", clock)
     load.cache_clear()
     result = cli("classify", "data.npz", "--metric=airm", "--json")
     assert [row["seconds"] for row in json.loads(result.stdout)["results"]] == [0, 0, 0]
@@ -278,7 +278,7 @@ def test_hermitian_matrices_work_in_each_command(cli, trials, rng):
 
 @pytest.mark.parametrize("name", ["stein", "jeffreys", "kullback_leibler"])
 def test_a_divergence_has_every_row_but_the_tangent(name, cli, trials, monkeypatch):
-    monkeypatch.setattr("covgeo._workflows.distances._BLOCK", 25)
+    monkeypatch.setattr("covgeo._workflows.trials.distances._BLOCK", 25)
     report = json.loads(cli("classify", "data.npz", "--metric", name, "--json").stdout)
     rows = [(row["metric"], row["model"], row["correct"]) for row in report["results"]]
     assert rows == [(name, "mdm", 60), (name, "knn", 60)]

@@ -1,14 +1,15 @@
 """Files of trials: matrices or epochs, with their labels and groups."""
 
+import logging
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from covgeo._errors import warn
+from covgeo._errors import listing, spelled, warn
 from covgeo._files.arrays import Arrays, read_arrays
 
 _MATRIX_NAMES = ("covs", "covariances", "matrices")
@@ -20,6 +21,7 @@ _AXES = {"trial": "trials", "epoch": "trials", "channel": "channels"}
 _AXES |= {"time": "times", "sample": "times"}
 _EPOCH_AXES = ("trials", "channels", "times")
 _MATRIX_AXES = ("trials", "channels", "channels")
+_log = logging.getLogger("covgeo")
 
 
 class Trials(NamedTuple):
@@ -31,14 +33,44 @@ class Trials(NamedTuple):
     rate: float | None = None  # samples a second
     start: float | None = None  # the time of an epoch's first sample, in seconds after its event
     channels: list[str] | None = None
+    kinds: Sequence[str] = ()  # MNE's type of each channel, if it came from there
+    onsets: np.ndarray | None = None  # the sample at which each epoch starts in its recording
     bands: np.ndarray | None = None  # the epochs once filtered, (N, bands, channels, times)
     files: np.ndarray | None = None  # the number of each trial's file, once they are pooled
     doubt: str = ""  # why the axes may have been mistaken, and what to do
 
     def take(self, chosen: np.ndarray) -> "Trials":
         """Some of the trials of one file, before any filtering."""
-        labels, groups = (None if c is None else c[chosen] for c in (self.labels, self.groups))
-        return self._replace(values=self.values[chosen], labels=labels, groups=groups)
+        columns = {name: getattr(self, name) for name in ("values", "labels", "groups", "onsets")}
+        return self._replace(**{name: c[chosen] for name, c in columns.items() if c is not None})
+
+    def pick(self, names: Sequence[str]) -> "Trials":
+        """Some of the channels, in this order."""
+        rows = [(self.channels or []).index(name) for name in names]
+        return self._replace(
+            values=self.values[:, rows] if self.are_epochs else self.values[:, rows][:, :, rows],
+            bands=None if self.bands is None else self.bands[:, :, rows],
+            channels=list(names),
+            kinds=self.kinds and [self.kinds[row] for row in rows],
+        )
+
+
+def chosen_channels(source: object, present: Sequence[str], wanted: Sequence[str]) -> list[str]:
+    """The channels to use, after saying which they are."""
+    flag = spelled("channel", "")
+    if missing := [name for name in wanted if name not in present]:
+        raise ValueError(f"{source} has no channel {missing[0]!r}. It has {listing(present, 400)}.")
+    if not wanted:
+        raise ValueError(
+            f"{source} has no good channel that records the brain. It has {listing(present, 400)}."
+            + f" Name those to use with {flag}." * bool(flag)
+        )
+    others = [name for name in present if name not in wanted]
+    _log.info(
+        f"{source}: using {len(wanted)} channels: {listing(wanted, 400)}."
+        + f" Left out: {listing(others, 400)}." * bool(others)
+    )
+    return list(wanted)
 
 
 def read_trials(
@@ -46,6 +78,7 @@ def read_trials(
     array: str | None = None,
     labels: str | None = None,
     axes: str | None = None,
+    groups_name: str | None = None,
 ) -> Trials:
     """What is not named is found by its usual names in any case, with the trials first or last."""
     stored = _parse_axes(axes) if axes else None
@@ -57,7 +90,12 @@ def read_trials(
             "(N, n, n) or (N, channels, times)."
         )
     classes = _named(arrays, labels, "--labels") if labels else _usual(arrays, _LABEL_NAMES, name)
-    y, groups = _column(arrays, classes), _column(arrays, _usual(arrays, _GROUP_NAMES, name))
+    sets = (
+        _named(arrays, groups_name, "--groups")
+        if groups_name
+        else _usual(arrays, _GROUP_NAMES, name)
+    )
+    y, groups = _column(arrays, classes), _column(arrays, sets)
     if array:  # the usual names may describe another array of the file
         y = y if labels or y is None or len(y) in arrays.shapes[name] else None
         groups = groups if groups is None or len(groups) in arrays.shapes[name] else None

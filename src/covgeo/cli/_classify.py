@@ -26,7 +26,17 @@ def command(
         list[Model] | None,
         typer.Option(case_sensitive=False, help="A model to try. Repeat for more. Default: all."),
     ] = None,
-    folds: Annotated[int, typer.Option(min=2, help="Shuffled folds, inside each group.")] = 5,
+    folds: Annotated[int, typer.Option(min=2, help="Blocks in time, each tested in turn.")] = 5,
+    shuffle: Annotated[
+        bool, typer.Option("--shuffle", help="Draw the folds at random, for independent trials.")
+    ] = False,
+    groups: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Hold these groups out whole: an array, a column of metadata, or 'file'.",
+        ),
+    ] = None,
     leave_one_group_out: Annotated[
         bool, typer.Option("--leave-one-group-out", help="Test on each group, or file, in turn.")
     ] = False,
@@ -44,14 +54,15 @@ def command(
     The models are the nearest class mean (mdm), a vote of neighbours (knn), and logistic
     regression on tangent coordinates (tangent).
     """
-    from covgeo._workflows.cross_validation import choose_rows, cross_validate, make_folds
-    from covgeo._workflows.trials import draw, load_trials
+    from covgeo._workflows.trials.cross_validation import choose_rows, cross_validate
+    from covgeo._workflows.trials.folds import Plan, make_folds
+    from covgeo._workflows.trials.matrices import draw, load_trials
     from covgeo.cli._outputs import check_outputs, figure_file
 
     rows = choose_rows(metric, [each.value for each in model or Model])
     check_outputs(data or [], plot=plot)
-    trials, recipe = load_trials(data or [], **loading)
-    plan = make_folds(trials, folds, leave_one_group_out, seed)
+    trials, recipe = load_trials(data or [], groups=groups, **loading)
+    plan = make_folds(trials, Plan(folds, leave_one_group_out, bool(groups), shuffle, seed))
     summary, matrices, labels = cross_validate(trials, recipe, plan, rows, neighbors, erp, progress)
     if as_json:
         print_json(summary)

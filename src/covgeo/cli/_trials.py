@@ -11,7 +11,7 @@ from typer.core import TyperCommand
 
 _FILES = (
     "Files to pool: .npz or .mat with 'covs' (N, n, n) or 'epochs' (N, channels, times), 'labels' "
-    "and perhaps 'groups'; recordings that MNE reads; or - for standard input."
+    "and perhaps 'groups'; recordings that MNE reads, XDF or CSV; or - for standard input."
 )
 Data = Annotated[list[Path], typer.Argument(metavar="DATA", help=_FILES)]
 OptionalData = Annotated[
@@ -22,6 +22,16 @@ MetricOption = Annotated[str, Option(help="The metric, such as airm or log_eucli
 SeedOption = Annotated[int, Option(min=0, help="The seed of the random choices.")]
 PlotOption = Annotated[
     Path | None, Option(metavar="FILE", help="Draw the data in this .png, .svg or .pdf.")
+]
+ChannelOption = Annotated[
+    list[str] | None,
+    Option(metavar="A,B,...", help="The channels to use. Default: those that record the brain."),
+]
+RateOption = Annotated[
+    float | None, Option(min=1e-9, metavar="HZ", help="The sampling rate, if the file lacks it.")
+]
+StreamOption = Annotated[
+    str | None, Option(metavar="NAME", help="The stream to use, of several in an XDF file.")
 ]
 
 
@@ -58,16 +68,23 @@ def _loading(
         Option(metavar="START END", help="The part of each trial, in seconds after its event."),
     ] = None,
     estimator: Annotated[
-        str, Option(help="For epochs: sample, unbiased, ledoit_wolf or oas.")
-    ] = "sample",
+        str | None,
+        Option(
+            help="For epochs: sample, unbiased, ledoit_wolf or oas. "
+            "Default: sample, or oas where that is singular."
+        ),
+    ] = None,
     regularize: Annotated[
         float | None,
         Option(metavar="SHARE", help="Add this share of each variance to it, such as 1e-4."),
     ] = None,
     project: Annotated[
         bool,
-        Option("--project", help="Work in the subspace left by an average reference or ICA."),
+        Option("--project", help="Drop the directions that all epochs lost, even if shrinking."),
     ] = False,
+    channel: ChannelOption = None,
+    rate: RateOption = None,
+    stream: StreamOption = None,
 ) -> None:
     """Only a signature: the keywords of `load_trials`."""
 

@@ -9,35 +9,25 @@ import numpy as np
 from scipy.stats import binomtest
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
-from sklearn.model_selection import LeaveOneGroupOut, StratifiedKFold
 from sklearn.pipeline import make_pipeline
 
 from covgeo import spd
-from covgeo._errors import warn
 from covgeo._files.trials import Trials
 from covgeo._kernels.loading import load
-from covgeo._workflows.trials import Recipe, checked, class_names, matrices_of, signals
+from covgeo._workflows.trials.folds import Folds, Split
+from covgeo._workflows.trials.matrices import Recipe, checked, matrices_of, signals
 from covgeo.estimators import MDM, KNeighborsClassifier, TangentSpace, XdawnCovariances
 from covgeo.spd._engine import METRICS, name_of, resolve
 
 _XDAWN_FILTERS = 4  # for each class, as in the literature
 _log = logging.getLogger("covgeo")
 
-Split = tuple[np.ndarray, np.ndarray]
 Features = Callable[[np.ndarray, np.ndarray], Split]  # a fold's indices to its matrices
 
 
 class Row(NamedTuple):
     metric: str
     model: str
-
-
-class Folds(NamedTuple):
-    labels: np.ndarray  # as written
-    codes: np.ndarray  # the same, from 0
-    splits: list[Split]
-    protocol: str
-    chance: float  # the accuracy of always answering the commonest class
 
 
 class Outcome(NamedTuple):
@@ -66,54 +56,6 @@ def choose_rows(metrics: Sequence[str] | None, models: Sequence[str]) -> list[Ro
             raise ValueError(f"{remark} Use --model mdm or knn.")
         _log.info(remark)
     return rows
-
-
-def make_folds(trials: Trials, folds: int, by_group: bool, seed: int) -> Folds:
-    if trials.labels is None:
-        raise ValueError(
-            "DATA has no array 'labels', with one class for each matrix. "
-            "If it has another name, give that with --labels."
-        )
-    names = class_names(trials.labels)
-    codes = np.searchsorted(names, trials.labels)
-    groups = trials.files if by_group and trials.groups is None else trials.groups
-    groups = np.zeros(len(codes)) if groups is None else groups
-    count = len(np.unique(groups))
-    if by_group:
-        if count < 2:
-            raise ValueError(
-                "--leave-one-group-out needs an array 'groups' with two or more, or several files."
-            )
-        splits = list(LeaveOneGroupOut().split(codes, codes, groups))
-        kind = "files" if trials.groups is None else "groups"
-        protocol, commonest = f"leaving out each of {count} {kind}", np.bincount(codes).max()
-    else:
-        splits, folding = [], StratifiedKFold(folds, shuffle=True, random_state=seed)
-        protocol = f"{folds} folds" + (f" inside each of {count} groups" if count > 1 else "")
-        commonest = 0  # each group has its own model, which can learn its own commonest class
-        for group in np.unique(groups):
-            (members,) = np.nonzero(groups == group)
-            commonest += (most := np.bincount(codes[members]).max())
-            if most < folds:
-                where = f"group {group}" if count > 1 else "DATA"
-                raise ValueError(f"No class in {where} has {folds} matrices. Lower --folds.")
-            splits += [(members[a], members[b]) for a, b in folding.split(members, codes[members])]
-    for train, _ in splits:
-        if len(np.unique(codes[train])) < 2:
-            raise ValueError(
-                f"A fold would train on class {names[codes[train[0]]]} alone. Each group needs "
-                "two classes, or with --leave-one-group-out the rest of the groups do."
-            )
-    _warn_of_leaks(trials, codes)
-    return Folds(trials.labels, codes, splits, protocol, int(commonest) / len(codes))
-
-
-def _warn_of_leaks(trials: Trials, codes: np.ndarray) -> None:
-    files = trials.files
-    if files is not None and len({*zip(files, codes, strict=True)}) == len({*files}):
-        warn("Each file holds one class, so whatever tells the files apart will score well.")
-    if copies := len(codes) - len({hash(trial.tobytes()) for trial in trials.values}):
-        warn(f"{copies:,} trials are copies of others, and may be tested on themselves.")
 
 
 def cross_validate(
@@ -152,14 +94,16 @@ def cross_validate(
 def _xdawn_features(trials: Trials, recipe: Recipe, codes: np.ndarray) -> Features:
     if not trials.are_epochs:
         raise ValueError("--erp needs epochs or a recording, and DATA holds matrices.")
-    epochs = signals(trials, recipe.project, may_be_singular=False)
+    epochs, _, recipe = signals(trials, recipe._replace(project=True))
     # More filters in all than there are channels would make every matrix singular.
     filters = int(np.clip(epochs.shape[1] // (codes.max() + 1), 1, _XDAWN_FILTERS))
+    if epochs.shape[-1] <= 2 * filters * (codes.max() + 1) or epochs.shape[1] <= codes.max():
+        recipe = recipe.shrinking("The epochs are too short or have too few channels for xDAWN.")
     _log.info("Fitting %d xDAWN filters for each class, inside each fold.", filters)
 
     def features(train: np.ndarray, test: np.ndarray) -> Split:
         with recipe.advice():
-            xdawn = XdawnCovariances(filters, estimator=recipe.estimator)
+            xdawn = XdawnCovariances(filters, estimator=recipe.estimator or "sample")
             xdawn.fit(epochs[train], codes[train])
             known, new = (
                 checked(xdawn.transform(epochs[part]), "a fold's xDAWN covariance", recipe)

@@ -8,13 +8,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from covgeo import estimators, spd
-from covgeo._errors import spelling, warn
+from covgeo import spd
+from covgeo._errors import NotPositiveDefiniteError, spelling
 from covgeo._files.streams import STANDARD, is_piped
 from covgeo._files.trials import Trials
-from covgeo._workflows.pooling import read_pooled
-from covgeo.covariance import covariances, region_covariances
-from covgeo.covariance._engine import check_settings
+from covgeo._workflows.trials.pooling import read_pooled
+from covgeo.covariance import region_covariances
+from covgeo.covariance._engine import (
+    Epochs,
+    check_settings,
+    common_subspace,
+    estimate,
+    refuse_non_finite,
+    sensor_kinds,
+    shrinks,
+    spanned_subspace,
+    why_singular,
+)
 from covgeo.spd._engine import as_any_set
 
 _MOST_CLASSES = 1000
@@ -25,40 +35,49 @@ _log = logging.getLogger("covgeo")
 class Recipe(NamedTuple):
     """How trials become matrices."""
 
-    estimator: str
+    estimator: str | None  # None is the sample covariance, or OAS where that is singular
     regularize: float | None
-    project: bool
+    project: bool  # even if the matrices are shrunk
 
     @property
     def shrinks(self) -> bool:
-        return bool(self.regularize) or self.estimator in ("oas", "ledoit_wolf", "lwf")
+        return shrinks(self.estimator or "sample", self.regularize or 0.0)
 
-    def advice(self, project: str = "") -> AbstractContextManager[None]:
+    def shrinking(self, reason: str) -> "Recipe":
+        """The recipe for epochs whose sample covariances are singular, for this reason."""
+        if self.shrinks:
+            return self
+        if self.estimator:
+            raise ValueError(f"{reason} Use --estimator oas or --regularize 1e-4.")
+        _log.info("%s Shrinking their covariances, as with --estimator oas.", reason)
+        return self._replace(estimator="oas")
+
+    def advice(self) -> AbstractContextManager[None]:
         """Within the block, errors about epochs name the flags that are left to try."""
         regularize = "--estimator oas or " * (not self.shrinks) + "--regularize 1e-4"
-        flags = {"axes": "--axes in that order", "oas": "--estimator oas"}
-        return spelling(regularize=regularize, project=project, **flags)
+        return spelling(regularize=regularize, project="", oas="--estimator oas")
 
 
 def load_trials(
-    paths: Sequence[Path], *, estimator: str, regularize: float | None, project: bool, **choice: Any
+    paths: Sequence[Path],
+    *,
+    estimator: str | None,
+    regularize: float | None,
+    project: bool,
+    **choice: Any,
 ) -> tuple[Trials, Recipe]:
     """The trials of the files, of a pipe or else of the demo. `choice` is for `read_pooled`."""
-    check_settings(estimator, 0.0, "identity")
+    check_settings(estimator or "sample", 0.0, "identity")
     paths = paths or [STANDARD] * is_piped()
     if not paths and (given := [name for name, value in choice.items() if value]):
         raise ValueError(f"--{given[0]} needs a DATA file.")
     trials = read_pooled(paths, **choice) if paths else _digits()
-    recipe = Recipe(estimator, regularize, project)
-    if project and not trials.are_epochs:
-        raise ValueError("--project needs epochs, and DATA holds matrices. Try --regularize 1e-4.")
-    if trials.doubt and not recipe.shrinks:
-        raise ValueError(trials.doubt)
     if trials.doubt:
-        warn(trials.doubt)
+        raise ValueError(trials.doubt)
     if trials.are_epochs:
+        refuse_non_finite(trials.values, trials.name)
         _log.info("Read {:,} epochs of {:,} channels and {:,} times.".format(*trials.values.shape))
-    return trials, recipe
+    return trials, Recipe(estimator, regularize, project)
 
 
 def _digits() -> Trials:
@@ -80,39 +99,65 @@ def class_names(labels: np.ndarray) -> np.ndarray:
     return names
 
 
-def signals(trials: Trials, project: bool, may_be_singular: bool) -> np.ndarray:
-    """Epochs `(N, bands × channels, times)`, filtered and projected as was asked.
+def signals(trials: Trials, recipe: Recipe) -> tuple[np.ndarray, np.ndarray | None, Recipe]:
+    """Epochs `(N, bands × rank, times)`, the kind of each row, and a recipe that suits them.
 
     Rank is judged on the samples as they were stored. A filter removes their offsets, and what it
     leaves of their rounding would then pass for signal.
     """
     count, channels, times = trials.values.shape
-    epochs = trials.values[:, None] if trials.bands is None else trials.bands
-    if project or not may_be_singular:
-        basis = estimators.Covariances(project=True).fit(trials.values).components_
-        if len(basis) < channels and not project:
-            raise ValueError(
-                f"The epochs have rank {len(basis)} of {channels}, as after average referencing "
-                "or ICA, or with a flat channel. Add --project, which is exact."
-            )
-        if len(basis) < channels:
-            _log.info("Projected onto the %d dimensions that the epochs span.", len(basis))
-            epochs = basis @ epochs
-    return epochs.reshape(count, -1, times)
+    stored = _on_one_scale(trials.values, trials.kinds)
+    epochs = stored[:, None] if trials.bands is None else _on_one_scale(trials.bands, trials.kinds)
+    kinds = sensor_kinds(Epochs(stored, kinds=trials.kinds))
+    basis = np.eye(channels)
+    if recipe.project or not recipe.shrinks:
+        basis = spanned_subspace([stored], mixed=bool(np.ptp(kinds))).components
+    if not recipe.shrinks and (reason := why_singular(stored, basis)):
+        recipe = recipe.shrinking(reason)
+    if len(basis) < channels:
+        _say_projected(len(basis), channels)
+        epochs = basis @ epochs
+    stacked = epochs.reshape(count, -1, times)
+    filtered = trials.bands is not None and not recipe.shrinks
+    if filtered and (reason := why_singular(stacked, np.eye(stacked.shape[1]))):
+        recipe = recipe.shrinking(reason)
+    # A projection has put the kinds on one scale.
+    return stacked, np.tile(kinds, epochs.shape[1]) if len(basis) == channels else None, recipe
+
+
+def _on_one_scale(epochs: np.ndarray, kinds: Sequence[str]) -> np.ndarray:
+    """Near MNE's display units if sensors differ, or flat metrics would see only the loudest."""
+    if len(set(kinds)) < 2:
+        return epochs
+    from mne.defaults import DEFAULTS
+
+    scales = np.array([DEFAULTS["scalings"].get(kind, 1.0) for kind in kinds])
+    return np.ldexp(epochs, np.frexp(scales)[1][:, None])  # a power of two keeps the digits
+
+
+def _say_projected(rank: int, channels: int) -> None:
+    _log.info(
+        f"All trials have rank {rank} of {channels}, as after average referencing or ICA, or with "
+        "a flat channel. Projected onto the dimensions that they span, which loses nothing."
+    )
 
 
 def matrices_of(trials: Trials, recipe: Recipe) -> np.ndarray:
     """Valid SPD matrices, checked here so that errors give places in the whole file."""
-    if not trials.are_epochs:
-        with spelling(regularize="--regularize 1e-4", project=""):
+    if trials.are_epochs:
+        epochs, kinds, recipe = signals(trials, recipe)
+        with recipe.advice():
+            matrices = estimate(epochs, recipe.estimator or "sample", kinds=kinds)
+            return checked(matrices, f"the covariance of {trials.name}", recipe)
+    with spelling(regularize="--regularize 1e-4", project=""):
+        try:
             return checked(trials.values, trials.name, recipe)
-    # Once `signals` has looked at the rank, projecting cannot help.
-    examined = recipe.project or trials.bands is not None
-    with recipe.advice(project="" if examined else "--project"):
-        epochs = signals(trials, recipe.project, recipe.shrinks) if examined else trials.values
-        return checked(
-            covariances(epochs, recipe.estimator), f"the covariance of {trials.name}", recipe
-        )
+        except NotPositiveDefiniteError as error:
+            everywhere = len(error.indices) == len(trials.values)
+            if not everywhere or (basis := common_subspace(trials.values)) is None:
+                raise
+        _say_projected(*basis.shape)
+        return checked(basis @ trials.values @ basis.conj().T, trials.name, recipe)
 
 
 def checked(matrices: np.ndarray, name: str, recipe: Recipe) -> np.ndarray:

@@ -1,7 +1,6 @@
 """From files of any kind to one set of trials: choosing events, cutting, filtering and pooling."""
 
 import logging
-from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations
 from pathlib import Path
@@ -10,18 +9,19 @@ from typing import Any
 import numpy as np
 
 from covgeo import estimators
-from covgeo._errors import listing, warn
+from covgeo._errors import spelling
 from covgeo._files.arrays import ARRAY_SUFFIXES
 from covgeo._files.recordings import Interval, Recording, cut, read_recording, usual_window
 from covgeo._files.streams import STANDARD
-from covgeo._files.trials import Trials, read_trials
+from covgeo._files.trials import Trials, chosen_channels, read_trials
+from covgeo.covariance._engine import classes_of, event_listing
 
-_MOST_LISTED = 40  # kinds of event
 _log = logging.getLogger("covgeo")
 
 File = tuple[Path, Recording | Trials]
 
 
+@spelling(event="--event", channel="--channel", rate="--rate", stream="--stream")
 def read_pooled(
     paths: Sequence[Path],
     array: str | None = None,
@@ -30,6 +30,10 @@ def read_pooled(
     event: Sequence[str] | None = None,
     band: Sequence[Interval] | None = None,
     window: Interval | None = None,
+    channel: Sequence[str] | None = None,
+    rate: float | None = None,
+    stream: str | None = None,
+    groups: str | None = None,
 ) -> Trials:
     """The trials of all files, in order. The settings are the commands' options of those names."""
     if window and not -np.inf < window[0] < window[1] < np.inf:
@@ -39,7 +43,13 @@ def read_pooled(
             raise ValueError(
                 f"{other} is given twice, so its trials would be tested on themselves."
             )
-    files = [(path, _open(path, array, labels, axes)) for path in paths]
+    channels = list(
+        dict.fromkeys(name.strip() for each in channel or [] for name in each.split(","))
+    )
+    by_file, groups = groups == "file", None if groups == "file" else groups
+    files = [
+        (path, _open(path, (array, labels, axes), groups, channels, rate, stream)) for path in paths
+    ]
     if event:
         files = _with_events(files, event)
     elif any(isinstance(file, Recording) for _, file in files):
@@ -49,19 +59,37 @@ def read_pooled(
     bands = list(dict.fromkeys(band or []))
     raws = [file for _, file in files if isinstance(file, Recording)]
     window = window or (usual_window(raws) if raws else None)
-    return _pooled([(path, _epoched(path, file, bands, window)) for path, file in files])
+    parts = [(path, _epoched(path, file, bands, window)) for path, file in files]
+    return _pooled(
+        [(path, part._replace(groups=None) if by_file else part) for path, part in parts]
+    )
 
 
 def _holds_arrays(path: Path) -> bool:
     return path == STANDARD or path.is_fifo() or path.suffix.lower() in ARRAY_SUFFIXES
 
 
-def _open(path: Path, *names: str | None) -> Recording | Trials:
-    if _holds_arrays(path):
-        return read_trials(path, *names)
-    if any(names):
-        raise ValueError(f"--array, --labels and --axes are for .npz, .npy and .mat, not {path}.")
-    return read_recording(path)
+def _open(
+    path: Path,
+    names: tuple[str | None, str | None, str | None],
+    groups: str | None,
+    channels: list[str],
+    rate: float | None,
+    stream: str | None,
+) -> Recording | Trials:
+    if not _holds_arrays(path):
+        if any(names):
+            raise ValueError(
+                f"--array, --labels and --axes are for .npz, .npy and .mat, not {path}."
+            )
+        return read_recording(path, channels=channels, rate=rate, stream=stream, groups=groups)
+    trials = read_trials(path, *names, groups)
+    trials = trials._replace(rate=trials.rate or rate)
+    if channels and not trials.channels:
+        raise ValueError(f"--channel needs the channels' names. Add 'ch_names' to {path}.")
+    return (
+        trials.pick(chosen_channels(path, trials.channels or [], channels)) if channels else trials
+    )
 
 
 def _event_names(file: Recording | Trials) -> list[str]:
@@ -74,37 +102,24 @@ def _event_names(file: Recording | Trials) -> list[str]:
 
 
 def _listed(files: Sequence[File]) -> str:
-    counts = sorted(Counter(name for _, file in files for name in _event_names(file)).items())
-    lines = listing([f"\n  {name}  ({count:,} times)" for name, count in counts], _MOST_LISTED, "")
-    return f"The events found are:{lines}" if counts else "No events were found."
+    return event_listing(name for _, file in files for name in _event_names(file))
 
 
 def _with_events(files: Sequence[File], wanted: Sequence[str]) -> list[File]:
     """Keep the trials of the wanted events, each of which becomes a class."""
-    found = {name for _, file in files for name in _event_names(file)}
-    class_of: dict[str, str] = {}
-    for event in wanted:
-        # As in MNE, "left" stands for "auditory/left" and "visual/left".
-        names = {name for name in found if {*event.split("/")} <= {*name.split("/")}}
-        names = names or {name for name in found if _loose_tags(event) <= _loose_tags(name)}
-        if not names:
-            raise ValueError(f"There is no event {event!r}. {_listed(files)}")
-        for name in sorted(names - (set(wanted) - {event})):
-            if class_of.setdefault(name, event) != event:
-                raise ValueError(f"{name!r} matches --event {class_of[name]} and --event {event}.")
+    names = [_event_names(file) for _, file in files]
+    classes = classes_of([name for own in names for name in own], wanted)
     kept: list[File] = []
-    for path, file in files:
-        classes = np.array([class_of.get(name, "") for name in _event_names(file)], str)
-        if (classes != "").any():
-            kept.append((path, file._replace(labels=classes).take(classes != "")))
+    for (path, file), own in zip(
+        files, np.split(classes, np.cumsum([*map(len, names)])), strict=False
+    ):
+        if not (own != "").any():
+            _log.info("%s has none of these events, and is left out.", path)
+        elif isinstance(file, Recording):
+            kept.append((path, file.of_classes(own)))
         else:
-            warn(f"{path} has none of these events, and is left out.")
+            kept.append((path, file._replace(labels=own).take(own != "")))
     return kept
-
-
-def _loose_tags(name: str) -> set[str]:
-    """BrainVision's "Stimulus/S  1" can be typed as s1."""
-    return set("".join(name.casefold().split()).split("/"))
 
 
 def _epoched(
@@ -115,7 +130,9 @@ def _epoched(
     if isinstance(file, Trials) and not file.are_epochs:
         raise ValueError(f"--band and --window need epochs or a recording. {path} holds matrices.")
     if not (rate := file.rate):
-        raise ValueError(f"--band and --window need the sampling rate. Add 'sfreq' to {path}.")
+        raise ValueError(
+            f"--band and --window need the sampling rate. Add 'sfreq' to {path}, or give --rate."
+        )
     for low, high in bands:
         if not 0 < low < high < rate / 2:
             raise ValueError(
@@ -130,7 +147,8 @@ def _epoched(
         count, channels, times = file.values.shape
         filtered = estimators.FilterBank(bands, rate).fit_transform(file.values)
         file = file._replace(bands=np.reshape(filtered, (count, -1, channels, times))[..., kept])
-    return file._replace(values=file.values[..., kept])
+    start = (file.start or 0.0) + (kept.start or 0) / rate
+    return file._replace(values=file.values[..., kept], start=start if window else file.start)
 
 
 def _samples_in(window: Interval, epochs: Trials, rate: float, path: Path) -> slice:
@@ -156,6 +174,17 @@ def _pooled(files: Sequence[tuple[Path, Trials]]) -> Trials:
                 f"The files cannot be pooled: {paths[0]} has {_layout(parts[0])}, "
                 f"and {path} has {_layout(part)}."
             )
+    timed = [(part.start, path) for path, part in files if part.start is not None]
+    if (
+        timed
+        and parts[0].are_epochs
+        and (max(timed)[0] - min(timed)[0]) * (parts[0].rate or 1e6) > 0.5
+    ):
+        (early, one), (late, other) = min(timed), max(timed)
+        raise ValueError(
+            f"The files cannot be pooled: the epochs of {one} start at {early:g} s (tmin), and "
+            f"those of {other} at {late:g} s. Choose a part that they share with --window."
+        )
     joined: dict[str, Any] = {
         field: np.concatenate([getattr(part, field) for part in parts])
         for field in ("values", "labels", "groups", "bands")
@@ -166,7 +195,17 @@ def _pooled(files: Sequence[tuple[Path, Trials]]) -> Trials:
     if not parts[0].are_epochs and coarsest.kind == joined["values"].dtype.kind:
         joined["values"] = joined["values"].astype(coarsest, copy=False)
     origins = np.repeat(np.arange(len(parts)), [len(part.values) for part in parts])
-    return parts[0]._replace(name="trials", files=origins, **joined)
+    return parts[0]._replace(name="trials", files=origins, onsets=_end_to_end(parts), **joined)
+
+
+def _end_to_end(parts: Sequence[Trials]) -> np.ndarray:
+    """Onsets as if the files were one recording. Epochs without any follow one another."""
+    onsets, end, times = [], 0, parts[0].values.shape[-1]
+    for part in parts:
+        own = times * np.arange(len(part.values)) if part.onsets is None else part.onsets
+        onsets.append(end + own - own.min())
+        end = onsets[-1].max() + times
+    return np.concatenate(onsets)
 
 
 def _layout(trials: Trials) -> str:
@@ -189,11 +228,5 @@ def _on_shared_channels(parts: list[Trials]) -> list[Trials]:
     if not shared:
         raise ValueError("The files cannot be pooled: no channel has one name in all of them.")
     if missing := sorted(set().union(*names) - set(shared)):
-        warn(f"Left out, since some file lacks them or marks them bad: {', '.join(missing)}.")
-    matched = []
-    for part, own in zip(parts, names, strict=True):
-        rows = [own.index(name) for name in shared]
-        values = part.values[:, rows] if part.are_epochs else part.values[:, rows][:, :, rows]
-        bands = None if part.bands is None else part.bands[:, :, rows]
-        matched.append(part._replace(values=values, bands=bands, channels=shared))
-    return matched
+        _log.info("Left out, since some file lacks them or marks them bad: %s.", ", ".join(missing))
+    return [part.pick(shared) for part in parts]

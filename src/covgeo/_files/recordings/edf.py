@@ -1,0 +1,114 @@
+"""EDF and BDF files. MNE reads the samples, but takes no notice of pauses between the records.
+
+The layout is that of https://www.edfplus.info/specs/edfplus.html.
+"""
+
+import logging
+import re
+import warnings
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from covgeo.covariance._engine import timeline, trigger_channels
+
+PAUSE = "EDGE pause"
+_NOTES = re.compile(rb"([+-][\d.]+)(?:\x15([\d.]*))?\x14([^\0]*)")  # onset, duration, texts
+_log = logging.getLogger("covgeo")
+
+
+def read_edf(path: Path) -> Any:
+    import mne
+
+    # Latin-1 takes any bytes, and the notes are read again below. Nor may MNE treat a trigger as
+    # one: it would cut a code that was stored as 1.99997 down to 1. BioSemi's are stored exactly.
+    stim = "Status" if path.suffix.lower() == ".bdf" else False
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Omitted .* annotation")
+        raw = mne.io.read_raw(path, encoding="latin1", stim_channel=stim)
+        triggers = trigger_channels(raw.info)
+        alone = [
+            mne.io.read_raw(path, encoding="latin1", stim_channel=stim, include=[name])
+            for name in triggers
+        ]
+    rate = raw.info["sfreq"]
+    if records := _annotation_records(path):
+        raw.set_annotations(_annotations(records, raw.n_times // len(records), rate, path))
+    for trigger in alone:
+        if trigger.info["sfreq"] < rate and "stim" not in trigger:  # resampling would make it ring
+            pulses = timeline(trigger.set_annotations(None))
+            raw.annotations.append(
+                pulses.onsets / trigger.info["sfreq"], pulses.durations, pulses.names
+            )
+            raw.drop_channels(trigger.ch_names)
+    return raw
+
+
+def _annotation_records(path: Path) -> list[bytes]:
+    """What the annotation channels hold in each record, if there are any."""
+    content = np.memmap(path, np.uint8, "r")
+    count, width = int(bytes(content[252:256]).strip(b"\0")), 3 if content[0] == 255 else 2
+    labels = content[256:][: 16 * count].view("S16")
+    sizes = [width * int(size) for size in content[256 + 216 * count :][: 8 * count].view("S8")]
+    noted = np.repeat([b"DF Annotations" in label for label in labels], sizes)
+    body = content[256 * (count + 1) :]
+    records = body[: len(body) - len(body) % len(noted)].reshape(-1, len(noted))
+    return [row.tobytes() for row in records[:, noted]] if noted.any() else []
+
+
+def _annotations(records: list[bytes], samples: int, rate: float, path: Path) -> Any:
+    """The notes, moved from the clock's time to that of the stored samples, and a mark at pauses.
+
+    The first note of each record has no text, and says when that record began.
+    """
+    import mne
+
+    lists, length = [_NOTES.findall(record) for record in records], samples / rate
+    stored = np.arange(len(records)) * length
+    timed = [notes[0][0] for notes in lists if notes and notes[0][2][:1] in (b"", b"\x14")]
+    with path.open("rb") as file:
+        may_pause = file.read(197).endswith(b"+D")
+    if may_pause and len(timed) < len(records):
+        raise ValueError("it may have pauses (EDF+D), and some records do not say when they began")
+    began = (
+        np.array(timed, float)
+        if len(timed) == len(records)
+        else stored + float(b"".join(timed[:1]) or 0)
+    )
+    if (np.diff(began) < length - 1.5 / rate).any():
+        if may_pause:
+            raise ValueError("its records overlap in time, so its events cannot be placed")
+        began = began[0] + stored  # some writers of continuous files do not keep the time
+    pauses = np.diff(began) - length
+    (resumed,) = np.nonzero(pauses > max(0.5 / rate, 1e-3))
+    if len(resumed):
+        _log.info(
+            f"{path} was paused for {pauses[resumed].sum():g} s, "
+            f"first at {stored[resumed[0] + 1]:g} s."
+        )
+
+    notes = [
+        (float(onset), float(duration or 0), _decoded(text))
+        for each in lists
+        for onset, duration, texts in each
+        for text in filter(None, texts.split(b"\x14"))
+    ]
+    onsets, durations = np.reshape([note[:2] for note in notes], (-1, 2)).T
+    texts = np.array([note[2] for note in notes], str)
+    record = (began.searchsorted(onsets + 0.5 / rate, "right") - 1).clip(0)
+    inside = (onsets - began[record] < length) & (onsets + durations >= began[0])
+    starts = stored[record] + np.minimum(onsets - began[record], length)
+    # An event in a pause has no samples, but a bad stretch that begins there may reach some.
+    kept = inside | np.char.startswith(np.char.lower(texts), "bad")
+    marks = mne.Annotations(stored[resumed + 1], 0, PAUSE)
+    return mne.Annotations(starts[kept], durations[kept], texts[kept]) + marks
+
+
+def _decoded(text: bytes) -> str:
+    """The standard says UTF-8, and many recorders write Latin-1. MNE appends "@@" and a channel."""
+    text = text.partition(b"@@")[0]
+    with suppress(UnicodeDecodeError):
+        return text.decode()
+    return text.decode("latin1")

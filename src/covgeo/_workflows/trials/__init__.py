@@ -1,0 +1,1 @@
+"""What `classify`, `cluster` and `distances` do with files of trials."""
