@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from samples import classes, wishart
+from samples import classes, in_units, wishart
 
 from covgeo import spd
 from covgeo.estimators import MDM, Potato, Recenter
@@ -32,11 +32,13 @@ def test_after_a_long_calibration_one_half_life_moves_the_mean_half_way(rng):
     assert_allclose(model.means_[0], spd.geodesic(spd.mean(X), later[0], 0.5), atol=1e-9)
 
 
-def test_running_probabilities_are_those_of_one_fit_under_a_flat_metric(rng):
-    (X, y), online = classes(rng), MDM("euclidean")
-    for part in np.split(np.arange(60), [1, 7, 8]):
-        online.partial_fit(1e-12 * X[part], y[part])
-    assert_allclose(online.predict_proba(1e-12 * X), MDM("euclidean").fit(X, y).predict_proba(X))
+def test_running_probabilities_approach_those_of_one_fit(rng):
+    y, online = np.arange(400) % 2, MDM("euclidean")
+    X = in_units(wishart(rng, 400, 3), 1 + np.eye(3)[y])
+    for matrix, label in zip(X[:, None], y[:, None], strict=True):
+        online.partial_fit(1e-12 * matrix, label)
+    expected = MDM("euclidean").fit(X, y).predict_proba(X)
+    assert_allclose(online.predict_proba(1e-12 * X), expected, atol=0.05)
 
 
 def test_a_running_mean_of_single_trials_approaches_the_mean_and_the_spread(rng):
@@ -107,20 +109,17 @@ def test_the_running_law_of_the_potato_is_that_of_all_its_log_distances(rng):
 def test_the_potato_says_when_there_are_too_few_matrices_for_a_z_score(rng):
     X = wishart(rng, 11, 3)
     X[0] *= 1e6
-    for few in X[:1], X[:2], X[[1] * 20]:
+    for few in X[:1], X[:3], X[[1] * 20]:
         with pytest.raises(ValueError, match="no z-score"):
             Potato().fit(few)
-    with pytest.warns(UserWarning, match="Fit on more than 10"):
-        assert Potato().fit(X[:10]).predict(X[:1]) == 1
     model = Potato().fit(X)
     assert np.isfinite(model.transform([model.mean_]))
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
-def test_artifacts_that_hide_each_other_give_a_warning_whose_advice_works(rng):
-    X, clean = wishart(rng, 100, 6, 100), np.arange(100) % 8 > 0
+@pytest.mark.parametrize(("count", "dirty"), [(6, 1), (10, 1), (100, 13), (100, 30), (100, 40)])
+def test_artifacts_do_not_hide_each_other_from_the_potato(count, dirty, rng):
+    X, clean = wishart(rng, count, 6, 100), np.arange(count) >= dirty
     X[~clean] *= 100
-    with pytest.warns(UserWarning, match="13 of the matrices taken as clean"):
-        assert Potato().fit(X).predict(X).all()
-    assert_array_equal(Potato().fit(X, sample_weight=clean).predict(X), clean)
-    assert not Potato(threshold=2.4).fit(X).predict(X[~clean]).any()
+    model = Potato().fit(X)
+    assert not model.predict(X[~clean]).any()
+    assert_allclose(model.mean_, Potato().fit(X[clean]).mean_, atol=1e-8)

@@ -90,7 +90,6 @@ def test_mdm_and_tangent_features_equal_pyriemann(rng):
     (X, y), weights = classes(rng), rng.random(60)
     ours, theirs = (model.fit(X, y, weights) for model in (MDM(), classification.MDM()))
     assert_allclose(ours.transform(X), theirs.transform(X), atol=1e-7)
-    assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-7)
     expected = tangentspace.TangentSpace().fit_transform(X)
     assert_allclose(TangentSpace().fit_transform(X), expected, atol=1e-7)
 
@@ -219,13 +218,10 @@ def test_probabilities_are_the_same_in_any_unit_where_distances_have_units(kind,
         assert_allclose(kind(name).fit(unit * X, y).predict_proba(unit * X), expected, atol=1e-7)
 
 
-def test_probabilities_have_a_scale_without_a_spread_as_in_a_file_of_the_first_release(rng):
+def test_probabilities_have_a_scale_without_a_spread(rng):
     X, y = classes(rng, kinds=2)
-    state = MDM("euclidean").fit(1e-12 * X, y)._state()
-    del state["fitted"]["spreads"]
-    for model in MDM._from_state(state), MDM("wasserstein").fit(1e-12 * X[:2], y[:2]):
-        odds = model.predict_proba(model.means_)
-        assert_allclose(odds.diagonal(), 1 / (1 + np.exp(-1)))
+    model = MDM("wasserstein").fit(1e-12 * X[:2], y[:2])
+    assert_allclose(model.predict_proba(model.means_).diagonal(), 1 / (1 + np.exp(-1)))
 
 
 @pytest.mark.parametrize("labels", [np.arange(3), np.array(["a", "b", "c"]), np.arange(3.0)])

@@ -105,14 +105,47 @@ def tangent_features(peer, X, **_):
         assert np.allclose(np.linalg.norm(theirs, axis=1), lengths, rtol=0.01) == same
 
 
-@difference("`MDM.predict_proba`")
-def probabilities_in_volts(peer, X, y, **_):
-    X = 1e-12 * X
-    assert_allclose(peer.MDM("euclid").fit(X, y).predict_proba(X), 0.5)
-    model = estimators.MDM("euclid").fit(X, y)
-    squares = model.transform(X) ** 2
-    expected = softmax(-squares / squares[np.arange(len(y)), y].mean(), axis=1)
-    assert_allclose(model.predict_proba(X), expected)
+@difference("`predict_proba` of `MDM`")
+def probabilities(peer, X, y, **_):
+    assert_allclose(peer.MDM("euclid").fit(1e-12 * X, y).predict_proba(1e-12 * X), 0.5)
+    for name in "MDM", "FgMDM":
+        ours, theirs = (getattr(library, name)().fit(X, y) for library in (estimators, peer))
+        odds = [np.diff(np.log(model.predict_proba(X))) for model in (ours, theirs)]
+        assert_allclose(odds[1], -np.diff(ours.transform(X) ** 2), atol=1e-6)
+        assert_allclose(odds[0] / odds[1], (odds[0] / odds[1])[0, 0], rtol=1e-5)
+        assert not np.allclose(*odds, rtol=0.01)
+
+
+@difference("`inertia_`")
+def inertia(peer, X, **_):
+    ours = estimators.KMeans(2, init=X[:2]).fit(X)
+    distances = ours.transform(X).min(axis=1)
+    assert_allclose(ours.inertia_, distances @ distances)
+    assert_allclose(peer.Kmeans(2, init=X[:2], n_init=1).fit(X).inertia_, distances.sum())
+
+
+@difference("Complex epochs")
+def complex_shrinkage(peer, epochs, **_):
+    signals = epochs + 1j * epochs[::-1, ::-1]
+    for name in "lwf", "oas":
+        ours, theirs = (
+            library.Covariances(name).transform(signals) for library in (estimators, peer)
+        )
+        stacked = peer.Covariances(name).transform(np.concatenate([signals.real, signals.imag], 1))
+        assert_allclose(theirs.real, stacked[:, :4, :4] + stacked[:, 4:, 4:])
+        assert not np.allclose(ours, theirs, rtol=1e-4)
+        phases = np.exp(1j * np.arange(4))[:, None]
+        turned = estimators.Covariances(name).transform(phases * signals)
+        assert_allclose(turned, phases * ours * phases.conj().T)
+
+
+@difference("`tsupdate=True` under")
+def flat_update(peer, X, new, **_):
+    for name in "euclid", "logeuclid":
+        recipe = make_pipeline(estimators.Recenter(name, adapt=True), estimators.TangentSpace(name))
+        theirs = peer.TangentSpace(name, tsupdate=True).fit(X).transform(new)
+        assert not np.allclose(recipe.fit(X).transform(new), theirs, atol=0.01)
+        assert_allclose(theirs, peer.TangentSpace(name).fit_transform(new))
 
 
 @difference("The neighbours' `predict_proba`")
@@ -139,7 +172,7 @@ def starts(peer, X, **_):
     assert_array_equal(estimators.MDM().fit(X, model.labels_).predict(X), model.labels_)
 
 
-@difference("`tsupdate=True`")
+@difference("`tsupdate=True` on")
 def small_batches(peer, X, **_):
     assert_allclose(peer.TangentSpace(tsupdate=True).fit(X).transform(X[:1]), 0, atol=1e-12)
     with pytest.raises(ValueError, match="at least 4"):
@@ -159,6 +192,13 @@ def artifacts(peer, X, **_):
     moved = peer.Potato().fit(X).partial_fit(artifact, alpha=0.1).covmean_
     assert_allclose(moved, spd.geodesic(mean, artifact[0], 0.1), atol=1e-7)
     assert_array_equal(estimators.Potato(half_life=5).fit(X).partial_fit(artifact).mean_, mean)
+
+
+@difference("`Potato.fit`")
+def masking(peer, X, **_):
+    X = X * np.where(np.arange(30) < 6, 1e3, 1)[:, None, None]
+    assert peer.Potato().fit(X).predict(X).all()
+    assert_array_equal(estimators.Potato().fit(X).predict(X), np.arange(30) >= 6)
 
 
 @difference("`Shrinkage`")

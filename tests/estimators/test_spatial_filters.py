@@ -103,7 +103,6 @@ def test_fgmdm_is_mdm_after_projecting_on_scikit_learns_discriminant(count, kind
     filtered = space.inverse_transform(rows @ np.linalg.pinv(coef, rcond=1e-6) @ coef)
     ours, expected = FgMDM(metric).fit(X, y), MDM(metric).fit(filtered, y)
     assert_allclose(ours.transform(X), expected.transform(filtered), atol=1e-7)
-    assert_allclose(ours.predict_proba(X), expected.predict_proba(filtered), atol=1e-6)
 
 
 def test_euclidean_fgmdm_works_where_the_filtered_matrices_leave_the_cone(data):
@@ -180,3 +179,12 @@ def test_weights_that_say_nothing_or_do_not_fit_have_no_patterns(rng):
         space.patterns(np.zeros(6))
     with pytest.raises(ValueError, match="coef has 5 features, but this space has 6"):
         space.patterns(np.ones(5))
+
+
+def test_csp_refuses_a_single_singular_trial(rng):
+    X, y = classes(rng)
+    model = CSP(2).fit(X, y)
+    X[7] = wishart(rng, 1, 4, 3)[0]
+    for use in model.transform, lambda X: CSP(2).fit(X, y):
+        with pytest.raises(NotPositiveDefiniteError, match=r"X\[7\]"):
+            use(X)

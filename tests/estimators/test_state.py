@@ -199,8 +199,6 @@ def test_tangent_coordinates_in_another_order_are_refused(rng):
 def test_what_a_file_of_the_first_release_lacks_is_an_error_that_says_to_fit_again():
     folder = Path(__file__).parent.parent / "saved/format1"
     with pytest.raises(ValueError, match="Fit it again"):
-        covgeo.load(folder / "tangent_space.safetensors").patterns(np.ones(6))
-    with pytest.raises(ValueError, match="Fit it again"):
         covgeo.load(folder / "recenter.safetensors").partial_fit([np.eye(3)], groups=["left"])
 
 

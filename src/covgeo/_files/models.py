@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from covgeo._files.atomic import replacing
-from covgeo._files.states import UnknownKindError, decode, encode, kind_of
+from covgeo._files.states import FOREIGN_NAMES, UnknownKindError, decode, encode, kind_of
 
 _FORMAT = 1
 
@@ -25,7 +25,8 @@ def save(obj: object, path: str | os.PathLike[str]) -> None:
     Parameters
     ----------
     obj : object
-        `Moments`, `Mahalanobis`, `PaDiM`, `PatchMixture` or a fitted covgeo estimator.
+        `Moments`, `Mahalanobis`, `PaDiM`, `PatchMixture` or a fitted covgeo estimator. Also a
+        `Pipeline` of such estimators with scikit-learn's `StandardScaler` and linear classifiers.
     path : str or path
         The file to write or replace.
 
@@ -44,8 +45,8 @@ def save(obj: object, path: str | os.PathLike[str]) -> None:
     """
     if (kind := kind_of(obj)) is None:
         raise TypeError(
-            f"Cannot save a {type(obj).__name__}. save(obj, path) takes Moments, Mahalanobis, "
-            "PaDiM, PatchMixture and covgeo's estimators, but not their subclasses or pipelines."
+            f"Cannot save a {type(obj).__name__}. save(obj, path) takes covgeo's fitted objects "
+            f"and {FOREIGN_NAMES}, but not their subclasses."
         )
     arrays: dict[str, np.ndarray] = {}
     description = json.dumps(encode(obj, kind, arrays), allow_nan=False)

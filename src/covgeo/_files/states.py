@@ -12,6 +12,7 @@ import numpy as np
 
 from covgeo._arrays.coercion import is_tensor
 from covgeo._errors import needs_extra
+from covgeo._files.pipelines import FOREIGN_KINDS, foreign_object, foreign_state
 
 # A file names a class by one of these words only. They are part of the format: never change one.
 KINDS = {
@@ -41,8 +42,10 @@ KINDS = {
     "potato": ("estimators", "Potato"),
     "procrustes": ("estimators", "Procrustes"),
     "process_monitor": ("estimators", "ProcessMonitor"),
+    "ssvep_classifier": ("estimators", "SSVEPClassifier"),
     "patch_mixture": ("vision", "PatchMixture"),
 }
+FOREIGN_NAMES = "scikit-learn's " + ", ".join(name for _, name in FOREIGN_KINDS.values())
 _BIT_GENERATORS = {
     cls.__name__: cls
     for cls in (
@@ -60,16 +63,16 @@ class UnknownKindError(Exception):
 
 
 def _class_of(kind: str) -> Any:
-    if kind not in KINDS:
+    if kind not in KINDS | FOREIGN_KINDS:
         raise UnknownKindError(kind)
-    module, name = KINDS[kind]
-    return getattr(import_module(f"covgeo.{module}"), name)
+    module, name = (KINDS | FOREIGN_KINDS)[kind]
+    return getattr(import_module(f"covgeo.{module}" if kind in KINDS else module), name)
 
 
 def kind_of(value: object) -> str | None:
     """A subclass has no kind, since it would come back as its parent."""
     cls = type(value)
-    named = (kind for kind, (_, name) in KINDS.items() if name == cls.__name__)
+    named = (kind for kind, (_, name) in (KINDS | FOREIGN_KINDS).items() if name == cls.__name__)
     return next((kind for kind in named if _class_of(kind) is cls), None)
 
 
@@ -92,6 +95,8 @@ def encode(value: Any, where: str, arrays: dict[str, np.ndarray]) -> Any:
     if isinstance(value, dict) and all(isinstance(key, str) for key in value):
         items = {key: encode(item, f"{where}.{key}", arrays) for key, item in value.items()}
         return {"type": "dict", "value": items}
+    if isinstance(value, dict):
+        return nested("pairs", list(value.items()))
     if isinstance(value, np.ndarray):
         return _encode_array(value, where, arrays)
     if is_tensor(value):
@@ -104,7 +109,8 @@ def encode(value: Any, where: str, arrays: dict[str, np.ndarray]) -> Any:
         return nested("generator", value.bit_generator.state)
     if kind := kind_of(value):
         version = 1 + len(_migrations(type(value)))
-        return nested(kind if version == 1 else f"{kind}/{version}", value._state())
+        state = value._state() if kind in KINDS else foreign_state(value)
+        return nested(kind if version == 1 else f"{kind}/{version}", state)
     raise _unsaveable(where, f"a {type(value).__name__}")
 
 
@@ -130,8 +136,9 @@ def _encode_array(array: np.ndarray, where: str, arrays: dict[str, np.ndarray]) 
 
 def _unsaveable(where: str, what: str) -> TypeError:
     return TypeError(
-        f"Cannot save {where}, which is {what}. A file holds numbers, text, arrays and covgeo's "
-        "own objects, but no code. Use a built-in choice by its name, or use pickle."
+        f"Cannot save {where}, which is {what}. A file holds no code, but only numbers, text, "
+        f"arrays, covgeo's own objects, and {FOREIGN_NAMES}. Use one of these or a built-in "
+        "choice by its name, or use pickle."
     )
 
 
@@ -149,6 +156,8 @@ def decode(node: Any, arrays: dict[str, np.ndarray]) -> Any:
             return float(value)
         case "tuple":
             return tuple(value)
+        case "pairs":
+            return dict(value)
         case "scalar":
             return value[()]
         case "array":
@@ -183,7 +192,7 @@ def _restored(word: str, state: dict[str, Any]) -> Any:
         raise UnknownKindError(f"{kind} of version {version}")
     for migrate in _migrations(cls)[version - 1 :]:
         state = migrate(state)
-    return cls._from_state(state)
+    return cls._from_state(state) if kind in KINDS else foreign_object(cls, state)
 
 
 def _migrations(cls: type) -> Sequence[Callable[[dict[str, Any]], dict[str, Any]]]:

@@ -15,6 +15,7 @@ from ._spd.mdm import MDM as MDM
 from ._spd.neighbors import KNeighborsClassifier as KNeighborsClassifier
 from ._spd.potato import Potato as Potato
 from ._spd.shrinkage import Shrinkage as Shrinkage
+from ._spd.ssvep import SSVEPClassifier as SSVEPClassifier
 from ._spd.tangent import TangentSpace as TangentSpace
 from ._transfer.flow import GeodesicFlowKernel as GeodesicFlowKernel
 from ._transfer.flow import SampledGeodesicFlow as SampledGeodesicFlow

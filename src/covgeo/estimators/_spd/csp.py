@@ -1,24 +1,20 @@
 """Common spatial patterns."""
 
-from contextlib import suppress
 from typing import Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
-from covgeo._arrays.checks import Source, check_count, diagonal
+from covgeo._arrays.checks import check_count, diagonal, symmetrized
 from covgeo._arrays.coercion import ArrayLike
-from covgeo._errors import NotPositiveDefiniteError
 from covgeo._linalg.factor import factor
 from covgeo._linalg.spectral import congruence
 from covgeo.estimators._base import fields, fits
-from covgeo.estimators._channels import channel_names
 from covgeo.estimators._matrices import StackTransformer, as_labels, check_several
 from covgeo.estimators._spd.centres import by_name
 from covgeo.estimators._spd.joint_diagonalization import joint_diagonalizer
 from covgeo.estimators._spd.patterns import orientation
 from covgeo.spd import Divergence, _engine
-from covgeo.spd._engine import as_set, in_cone, resolve, shares
+from covgeo.spd._engine import AnyPoints, as_set, in_cone, resolve, shares
 
 
 class CSP(StackTransformer, auto_wrap_output_keys=("transform",)):
@@ -46,9 +42,6 @@ class CSP(StackTransformer, auto_wrap_output_keys=("transform",)):
     For two classes with means A and B, the filters solve B w = λ (A + B) w with wᵀ(A + B) w = 1,
     and are ranked by the distance of λ from ½. For more, they diagonalise all means jointly by
     Pham's algorithm, and are ranked by their approximate mutual information with the class.
-
-    With arithmetic means, a single matrix may be singular, as for a short epoch. The class means
-    and the filtered matrices must be positive definite.
 
     References
     ----------
@@ -105,7 +98,7 @@ class CSP(StackTransformer, auto_wrap_output_keys=("transform",)):
         -------
         array of shape (N, n_filters), or (N, n_filters, n_filters) without `log`
         """
-        return self._filtered(*self._fit(X, y))
+        return self._filtered(self._fit(X, y))
 
     def transform(self, X: ArrayLike) -> np.ndarray:
         """Filter each matrix.
@@ -118,14 +111,12 @@ class CSP(StackTransformer, auto_wrap_output_keys=("transform",)):
         -------
         array of shape (N, n_filters), or (N, n_filters, n_filters) without `log`
         """
-        if "filters_" not in vars(self):
-            check_is_fitted(self)
-        return self._filtered(*self._real(X))
+        return self._filtered(_real(self._new_points(X)))
 
-    def _fit(self, X: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, Source]:
+    def _fit(self, X: ArrayLike, y: ArrayLike) -> AnyPoints:
         check_count(self.n_filters, "n_filters")
-        matrices, source = self._real(X)
-        count, n = matrices.shape[:2]
+        points = _real(self._training_points(X))
+        count, n = len(points), points.order
         self.classes_, members = by_name(as_labels(y, count), np.ones(count))
         check_several(self.classes_)
         if self.n_filters > n:
@@ -133,7 +124,7 @@ class CSP(StackTransformer, auto_wrap_output_keys=("transform",)):
                 f"n_filters is {self.n_filters}, but X has {n} channels. Use {n} or fewer."
             )
         metric = resolve(self.metric)
-        means = _class_means(metric, matrices, source, members)
+        means = _engine.means(metric, points, members)
         if len(means) == 2:
             filters, patterns, merits = _of_two(means)
         else:
@@ -142,21 +133,14 @@ class CSP(StackTransformer, auto_wrap_output_keys=("transform",)):
         best = np.argsort(-merits, kind="stable")[: self.n_filters]
         signs = orientation(patterns[best])
         self.filters_, self.patterns_ = signs * filters[best], signs * patterns[best]
-        self.n_features_in_ = n
-        self._note_names(channel_names(X))
-        return matrices, source
+        return points
 
-    def _real(self, X: ArrayLike) -> tuple[np.ndarray, Source]:
-        matrices, source = self._unfactored(X)
-        if np.iscomplexobj(matrices):
-            raise ValueError("Complex data not supported: CSP's filters are real. Pass X.real.")
-        return matrices, source
-
-    def _filtered(self, matrices: np.ndarray, source: Source) -> np.ndarray:
-        count, n = matrices.shape[:2]
+    def _filtered(self, points: AnyPoints) -> np.ndarray:
+        count, n = len(points), points.order
         with np.errstate(all="ignore"):
-            half = matrices.reshape(-1, n) @ self.filters_.T  # one large product is the quicker
-            filtered = _vouched(self.filters_ @ half.reshape(count, n, -1), matrices, source)
+            half = points.matrices.reshape(-1, n) @ self.filters_.T  # one large product is quicker
+            filtered = symmetrized(self.filters_ @ half.reshape(count, n, -1))
+        filtered = in_cone(filtered, "The filtered X", "Try Shrinkage first.")
         return np.log(diagonal(filtered)) if self._fitted_with.log else self._output(filtered)
 
     def _names_out(self, names: np.ndarray) -> ArrayLike:
@@ -168,30 +152,10 @@ class CSP(StackTransformer, auto_wrap_output_keys=("transform",)):
         _engine.ready(resolve("euclidean"), self.n_features_in_)
 
 
-def _class_means(
-    metric: Divergence, matrices: np.ndarray, source: Source, members: list[np.ndarray]
-) -> np.ndarray:
-    if metric is not resolve("euclidean"):
-        return _engine.means(metric, factor(matrices, source), members)
-    averages = np.zeros((len(members), len(matrices)))
-    for row, each in zip(averages, members, strict=True):
-        row[each] = 1 / len(each)
-    with np.errstate(all="ignore"):
-        means = averages @ matrices.reshape(len(matrices), -1)
-    return _vouched(means.reshape(-1, *matrices.shape[1:]), matrices, source)
-
-
-def _vouched(results: np.ndarray, matrices: np.ndarray, source: Source) -> np.ndarray:
-    """Averages or filterings of the matrices, once they are known to be positive definite.
-
-    CSP needs no more than that, and factoring every matrix would take longer than all the rest.
-    So that is done only to name the one at fault.
-    """
-    if (diagonal(matrices) > 0).all():
-        with suppress(NotPositiveDefiniteError):
-            return factor(results, source._replace(shape=(len(results),))).matrices
-    factor(matrices, source)
-    return in_cone(results, "The filtered X", "Try Shrinkage first.")
+def _real(points: AnyPoints) -> AnyPoints:
+    if np.iscomplexobj(points.matrices):
+        raise ValueError("Complex data not supported: CSP's filters are real. Pass X.real.")
+    return points
 
 
 def _of_two(means: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,6 +1,6 @@
 """Minimum distance to mean, after geodesic filtering."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -8,11 +8,20 @@ from covgeo._arrays.coercion import ArrayLike
 from covgeo._linalg.euclidean import norm
 from covgeo.estimators._base import fields, fits
 from covgeo.estimators._matrices import as_labels, check_several, on_host
-from covgeo.estimators._spd.centres import Averager, by_name, root_mean_square
+from covgeo.estimators._spd.centres import Averager, by_name
 from covgeo.estimators._spd.discriminant import discriminant_directions
-from covgeo.estimators._spd.nearest_centre import NearestCentre, check_weighted, unit_of
+from covgeo.estimators._spd.nearest_centre import NearestCentre, check_weighted
+from covgeo.estimators._spd.temperature import Temperature
 from covgeo.spd import FlatMetric, Metric, _engine
 from covgeo.spd._engine import AnyPoints, as_any_set, shares
+
+_FOLDS = 3
+
+
+def _from_version_1(state: dict[str, Any]) -> dict[str, Any]:
+    fitted = dict(state["fitted"])
+    fitted["temperature"] = {"unit": fitted.pop("unit")}
+    return state | {"fitted": fitted}
 
 
 class FgMDM(NearestCentre):
@@ -34,7 +43,7 @@ class FgMDM(NearestCentre):
     -----
     With t the tangent coordinates of a matrix and W the components, the filtered matrix has the
     coordinates t WᵀW. W spans Fisher's discriminant, with each class's covariance shrunk toward
-    its diagonal by Ledoit and Wolf's rule.
+    its diagonal by Ledoit and Wolf's rule. The probabilities are calibrated on three folds.
 
     References
     ----------
@@ -48,7 +57,10 @@ class FgMDM(NearestCentre):
     array(['b'], dtype='<U1')
     """
 
-    _fields = fields("classes_", "reference_", "components_", means="_means", unit="_unit")
+    _fields = fields(
+        "classes_", "reference_", "components_", means="_means", temperature="_temperature"
+    )
+    _migrations = (_from_version_1,)
 
     def __init__(self, metric: str | Metric = "airm") -> None:
         self.metric = metric
@@ -82,13 +94,15 @@ class FgMDM(NearestCentre):
         coordinates = features @ self.components_.T
         if self._is_flat():
             self._means = np.array([np.average(coordinates[k], 0, parts[k]) for k in members])
-            gaps = norm(coordinates - self._means[self.classes_.searchsorted(labels)])
-            spreads = np.array([root_mean_square(gaps[k], parts[k]) for k in members])
         else:
-            averager = Averager(self._tangent.metric, self._ruler())
-            _, self._means, _, spreads = averager.start(self._filtered(coordinates), labels, parts)
-        apart = float(norm(coordinates).max())
-        self._unit = 1.0 if self._ruler() is None else unit_of(spreads, priors, apart)
+            filtered = self._filtered(coordinates)
+            self._means = Averager(self._tangent.metric).start(filtered, labels, parts).means
+        self._temperature = Temperature(float(norm(coordinates).max()))
+        if min(map(len, members)) >= _FOLDS:
+            distances, codes, weights = _held_out(features, members, parts)
+            self._temperature = self._temperature.refitted(
+                distances, codes, weights / weights.mean()
+            )
         return self
 
     def _is_flat(self) -> bool:
@@ -112,3 +126,24 @@ class FgMDM(NearestCentre):
         # Made anew after a fit too, so that a saved model gives the same bits.
         self._tangent = _engine.Tangent(self._fitted_with.metric, self.reference_)
         _engine.ready(self._tangent.metric, self.n_features_in_)
+
+
+def _held_out(
+    features: np.ndarray, members: list[np.ndarray], weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row's distances under a filter that has not seen it, with its class and its weight.
+
+    They are taken in the tangent space, which for two classes is exact.
+    """
+    distances = np.empty((len(features), len(members)))
+    thirds = [np.array_split(rows, _FOLDS) for rows in members]
+    for held in map(np.concatenate, zip(*thirds, strict=True)):
+        rest, parts = [np.setdiff1d(rows, held) for rows in members], weights.copy()
+        parts[held] = 0
+        parts /= parts.sum()
+        centred = features - parts @ features
+        coordinates = centred @ discriminant_directions(centred, rest, parts).T
+        means = np.array([np.average(coordinates[rows], 0, parts[rows]) for rows in rest])
+        distances[held] = norm(coordinates[held, None] - means) if means.size else 0
+    rows = np.concatenate(members)
+    return distances[rows], np.repeat(range(len(members)), list(map(len, members))), weights[rows]

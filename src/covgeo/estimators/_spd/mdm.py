@@ -1,16 +1,45 @@
 """Classification by the nearest class mean."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from covgeo._arrays.coercion import ArrayLike
 from covgeo.estimators._base import fields, fits, updates
 from covgeo.estimators._matrices import as_labels
-from covgeo.estimators._spd.centres import Averager, Centres, joined, weights_of
-from covgeo.estimators._spd.nearest_centre import NearestCentre, check_weighted, unit_of
-from covgeo.spd import Divergence, _engine
+from covgeo.estimators._spd.centres import (
+    Averager,
+    Centres,
+    fading,
+    joined,
+    root_mean_square,
+    weights_of,
+)
+from covgeo.estimators._spd.nearest_centre import NearestCentre, check_weighted
+from covgeo.estimators._spd.temperature import Temperature
+from covgeo.spd import Divergence, _engine, distance, pairwise_distances
 from covgeo.spd._engine import AnyPoints, as_any_set, resolve
+
+_MOST_WITNESSES = 2000  # trials: more would not change a temperature that anyone could notice
+_MOST_COPIES = 1e9  # of one trial, so that no sum overflows
+
+
+def _from_version_1(state: dict[str, Any]) -> dict[str, Any]:
+    """Its unit was 1 or, where distances have units, the spread within the classes.
+
+    Without a spread, which the first release did not save, it was the span of the means.
+    """
+    fitted = dict(state["fitted"])
+    metric = (state["parameters"] | state.get("fitted_with", {}))["metric"]
+    means, counts, unit = fitted["means_"], fitted["counts_"], 1.0
+    spreads = fitted.pop("spreads", np.zeros(len(counts)))
+    sizes, eye = np.array([1, 4])[:, None, None], np.eye(means.shape[-1])
+    small, large = distance(sizes * eye, sizes * (eye + 1), metric)
+    if abs(large - small) > 1e-6 * small:
+        apart = float(pairwise_distances(means[counts > 0], metric=metric).max())
+        spread = root_mean_square(spreads, counts)
+        unit = spread if spread > 1e-8 * apart else apart or 1.0
+    return state | {"fitted": fitted | {"temperature": {"unit": unit}}}
 
 
 class MDM(NearestCentre):
@@ -38,6 +67,9 @@ class MDM(NearestCentre):
     -----
     A class's mean M minimises Σ w d²(X, M) over its matrices X, and its median Σ w d(X, M).
 
+    The probabilities are calibrated on the training matrices. A matrix's distance from its own
+    class, times n / (n - 1), stands in for what it would be if the matrix had been held out.
+
     References
     ----------
     Barachant, Bonnet, Congedo and Jutten (2012). Multiclass brain-computer interface
@@ -49,7 +81,8 @@ class MDM(NearestCentre):
     array(['rest', 'move'], dtype='<U4')
     """
 
-    _fields = fields("classes_", "means_", "counts_", spreads="_spreads")
+    _fields = fields("classes_", "means_", "counts_", temperature="_temperature")
+    _migrations = (_from_version_1,)
 
     def __init__(
         self,
@@ -81,6 +114,7 @@ class MDM(NearestCentre):
         labels, weights = as_labels(y, len(points)), weights_of(sample_weight, len(points))
         self._adopt(self._averager().start(points, labels, weights))
         check_weighted(self.classes_, self.counts_)
+        self._calibrate(points, labels, weights)
         return self
 
     @updates
@@ -120,12 +154,16 @@ class MDM(NearestCentre):
         labels, weights = as_labels(y, len(points)), weights_of(sample_weight, len(points))
         if classes is not None and len(strangers := np.setdiff1d(labels, classes)):
             raise ValueError(f"y holds {strangers[0]}, which is not among classes.")
+        if tuned := fitted and len(self._centres) > 1:
+            self._recalibrate(points, labels, weights)
         centres = self._averager().update(
             self._so_far() if fitted else None, points, labels, weights
         )
         if classes is not None:
             centres = centres.among(joined(centres.names, np.asarray(classes)))
         self._adopt(centres)
+        if not tuned:
+            self._calibrate(points, labels, weights)
         return self
 
     def _distances(self, points: AnyPoints) -> np.ndarray:
@@ -136,26 +174,56 @@ class MDM(NearestCentre):
         distances[:, self.counts_ > 0] = found
         return distances
 
+    def _calibrate(self, points: AnyPoints, labels: np.ndarray, weights: np.ndarray) -> None:
+        """Fit the temperature to matrices that the centres have just been given."""
+        span = float(_engine.table(self._geometry, self._centres).max())
+        self._temperature, codes = Temperature(span or 1.0), self.classes_.searchsorted(labels)
+        copies = _as_copies(weights)
+        totals, own = np.bincount(codes, copies)[codes], np.minimum(copies, 1)
+        rows = np.flatnonzero((own > 0) & (own < totals))  # a lone matrix is its own mean
+        if not span or not len(rows):
+            return
+        if len(rows) > _MOST_WITNESSES:
+            rows = np.sort(np.random.RandomState(0).permutation(rows)[:_MOST_WITNESSES])
+        distances = self._distances(points if len(rows) == len(points) else points[rows])
+        exponent = 2 / _engine.power(self._geometry)  # a divergence is a square already
+        growth = (totals[rows] / (totals - own)[rows]) ** exponent
+        distances[np.arange(len(rows)), codes[rows]] *= growth
+        self._temperature = self._temperature.refitted(distances, codes[rows], copies[rows])
+
+    def _recalibrate(self, points: AnyPoints, labels: np.ndarray, weights: np.ndarray) -> None:
+        """Until they are learned, new matrices are truly held out."""
+        (rows,) = np.nonzero(np.isin(labels, self.classes_[self.counts_ > 0]) & (weights > 0))
+        if len(rows):
+            kept = float(fading(len(rows) / len(self._centres), self.half_life))
+            codes, copies = self.classes_.searchsorted(labels[rows]), _as_copies(weights[rows])
+            distances = self._distances(points[rows])
+            self._temperature = self._temperature.nudged(distances, codes, copies, kept)
+
     def _so_far(self) -> Centres:
-        spreads = vars(self).get("_spreads", np.zeros(len(self.classes_)))
-        return Centres(self.classes_, self.means_, self.counts_, spreads)
+        return Centres(self.classes_, self.means_, self.counts_, np.zeros(len(self.classes_)))
 
     def _adopt(self, centres: Centres) -> None:
-        self.classes_, self.means_, self.counts_, self._spreads = centres
+        self.classes_, self.means_, self.counts_, _ = centres
+        self._prepare()
 
-    def _ready(self) -> None:
+    def _prepare(self) -> None:
         self._geometry, seen = resolve(self._fitted_with.metric), self.counts_ > 0
         self._centres = _engine.prepare(self._geometry, as_any_set(self.means_[seen], "means_"))
-        self._unit = 1.0
-        if self._ruler() is not None:
-            apart = float(_engine.table(self._geometry, self._centres).max())
-            # Version 0.1 saved no spreads, so there the classes' distance has to serve.
-            self._spreads = vars(self).get("_spreads", apart * seen)
-            self._unit = unit_of(self._spreads, self.counts_, apart)
+
+    def _ready(self) -> None:
+        if not hasattr(self, "_centres"):  # after a load
+            self._prepare()
         _engine.ready(self._geometry, self.n_features_in_)
 
     def _averager(self) -> Averager:
         if (center := self._fitted_with.center) not in ("mean", "median"):
             raise ValueError(f"center must be 'mean' or 'median', not {center!r}.")
         metric = resolve(self._fitted_with.metric)
-        return Averager(metric, self._ruler(), self.half_life, median=center == "median")
+        return Averager(metric, None, self.half_life, median=center == "median")
+
+
+def _as_copies(weights: np.ndarray) -> np.ndarray:
+    """As in scikit-learn, a weight of 2 is two trials. Small weights can only be relative."""
+    usual = weights.max() * np.mean(weights[weights > 0] / weights.max())
+    return np.minimum(weights / min(usual, 1), _MOST_COPIES)

@@ -1,17 +1,14 @@
 """What `MDM` and `FgMDM` have in common: everything that follows from distances to classes."""
 
-from functools import cache
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from covgeo._arrays.coercion import ArrayLike
 from covgeo.estimators._matrices import StackEstimator, is_plain
-from covgeo.estimators._spd.centres import root_mean_square
-from covgeo.spd import Divergence, distance
-from covgeo.spd._engine import AnyPoints, resolve
-
-_ROUNDING = 1e-8  # of the distance between classes: a smaller spread means that all are copies
+from covgeo.estimators._spd.temperature import Temperature, probabilities
+from covgeo.spd._engine import AnyPoints
 
 
 class NearestCentre(
@@ -19,7 +16,7 @@ class NearestCentre(
 ):
     """A classifier by the least distance to one centre for each class."""
 
-    _unit: float  # of the distances, for probabilities
+    _temperature: Temperature
 
     def transform(self, X: ArrayLike) -> np.ndarray:
         """Measure the distance to each class.
@@ -49,7 +46,7 @@ class NearestCentre(
         return self.classes_[nearest]
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
-        """Turn the distances into probabilities, which are not calibrated.
+        """Turn the distances into probabilities.
 
         Parameters
         ----------
@@ -61,16 +58,9 @@ class NearestCentre(
 
         Notes
         -----
-        They are the softmax of -(d / s)². If distances have no units, as under AIRM, s is 1, as
-        in pyRiemann. Otherwise it is the root mean square distance of the training matrices from
-        their own class.
+        They are the softmax of -(d / s)², for a unit s that was fitted with the model.
         """
-        distances = self._distances(self._new_points(X))
-        least = distances.min(axis=1, keepdims=True)
-        with np.errstate(over="ignore", invalid="ignore"):
-            exponents = (least - distances) / self._unit * ((least + distances) / self._unit)
-        odds = np.exp(np.where(distances > least, exponents, 0))
-        return odds / odds.sum(axis=1, keepdims=True)
+        return probabilities(self._distances(self._new_points(X)), self._temperature.unit)
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Find the share of correct predictions.
@@ -99,17 +89,17 @@ class NearestCentre(
     def _distances(self, points: AnyPoints) -> np.ndarray:
         raise NotImplementedError
 
-    def _ruler(self) -> Divergence | None:
-        """The metric, if probabilities need the spread under it."""
-        metric = self._fitted_with.metric
-        probe = _built_in_has_units if isinstance(metric, str) else _has_units
-        return resolve(metric) if probe(metric, self.n_features_in_) else None
+    def _state(self) -> dict[str, Any]:
+        state = super()._state()
+        state["fitted"]["temperature"] = self._temperature._asdict()
+        return state
 
-
-def unit_of(spreads: np.ndarray, counts: np.ndarray, apart: float) -> float:
-    """The spread within the classes or, if they have none, how far `apart` they are."""
-    spread = root_mean_square(spreads, counts)
-    return spread if spread > _ROUNDING * apart else apart or 1.0
+    @classmethod
+    def _from_state(cls, state: dict[str, Any]) -> Self:
+        temperature = Temperature(**state["fitted"]["temperature"])
+        return super()._from_state(
+            state | {"fitted": state["fitted"] | {"temperature": temperature}}
+        )
 
 
 def check_weighted(classes: np.ndarray, counts: np.ndarray) -> None:
@@ -118,13 +108,3 @@ def check_weighted(classes: np.ndarray, counts: np.ndarray) -> None:
             f"sample_weight is zero for all of class {classes[counts.argmin()]}. "
             "Give it some weight, or leave its samples out."
         )
-
-
-def _has_units(metric: str | Divergence, order: int) -> bool:
-    """Whether a distance changes with the units. Trying it also serves a user's own metric."""
-    units, eye = np.array([1, 4])[:, None, None], np.eye(order)
-    small, large = distance(units * eye, units * (eye + 1), metric)
-    return abs(large - small) > 1e-6 * small
-
-
-_built_in_has_units = cache(_has_units)

@@ -9,7 +9,6 @@ from scipy.special import ndtr, ndtri
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from covgeo._arrays.coercion import ArrayLike
-from covgeo._errors import warn
 from covgeo.estimators._base import fields, fits, updates
 from covgeo.estimators._matrices import StackEstimator
 from covgeo.estimators._spd.centres import blend, faded, fading, weights_of
@@ -17,7 +16,8 @@ from covgeo.spd import Divergence, _engine
 from covgeo.spd._engine import AnyPoints, as_any_set, resolve, shares
 
 _ROUNDING = 1e-8  # relative: the accuracy of a mean, and so of the distances from it
-_PLAINLY_OUT = 3  # thresholds, by the median absolute deviation, which artifacts do not widen
+_FEWEST = 4  # matrices: among three, the odd one cannot be told from chance
+_PLAINLY_OUT = 1.5  # thresholds from the core of the matrices, whose spread is underestimated
 
 
 class Potato(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StackEstimator):
@@ -44,8 +44,8 @@ class Potato(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StackEstimator):
     Notes
     -----
     The z-score of X is (log d(X, M) - µ) / σ. `fit` removes the matrices that reach the threshold
-    and starts again, until none does. If more than about 1 in 1 + threshold² are artifacts, they
-    widen σ enough to hide each other, so calibrate on a mostly clean recording.
+    and starts again, until none does. Many artifacts would widen σ enough to hide each other, so
+    it first removes those that lie far from the densest half. Most matrices must be clean.
 
     References
     ----------
@@ -191,11 +191,15 @@ class Potato(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StackEstimator):
         points = _engine.prepare(self._geometry, self._training_points(X))
         weights = weights_of(sample_weight, len(points))
         (clean,) = np.nonzero(shares(weights, points))
-        given, kept = len(clean), np.zeros(1, bool)
+        if len(clean) < _FEWEST:
+            raise ValueError(
+                f"{len(clean)} sample(s) give no z-score that could show an artifact. Give at "
+                f"least {_FEWEST} matrices."
+            )
+        clean, kept = self._unmasked(points, clean, weights), np.zeros(1, bool)
         while not kept.all():
             mean = self._mean_of(points, clean, weights)
-            centre = as_any_set(mean, "mean_")
-            gaps = _engine.distances_to(self._geometry, points[clean], centre)[:, 0]
+            gaps = self._gaps(points[clean], mean)
             apart = gaps > _ROUNDING * np.median(gaps)  # the logarithm of 0 would swamp the rest
             logs = np.log(gaps[apart])
             self.location_, self.scale_ = _moments(logs, weights[clean[apart]])
@@ -206,10 +210,38 @@ class Potato(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StackEstimator):
                 )
             kept = self._z(gaps) < threshold
             clean = clean[kept]
-        if sample_weight is None and threshold < math.inf:
-            _warn_of_hidden(logs, given, float(threshold))
         self.mean_ = mean[0]
         self.count_ = float(faded(weights, [clean], self.half_life)[clean].sum())
+
+    def _unmasked(self, points: AnyPoints, given: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The given matrices, less those that a rule based on medians finds plainly out."""
+        own = weights[given] / weights.max()
+
+        def median(values: np.ndarray) -> float:
+            ends = (
+                np.quantile(s * values, 0.5, weights=own, method="inverted_cdf") for s in (1, -1)
+            )
+            return float(next(ends) - next(ends)) / 2
+
+        def log_gaps(core: np.ndarray) -> np.ndarray:
+            """From the mean of the core, less their median."""
+            gaps = self._gaps(points[given], self._mean_of(points, given[core], weights))
+            return np.log(np.maximum(gaps / (median(gaps) or math.inf), _ROUNDING))
+
+        # From the mean of all to the nearer half, and from its mean to all that are like that half.
+        logs = log_gaps(log_gaps(np.ones(len(given), bool)) <= 0)
+        core = logs <= self.threshold * max(median(abs(logs)), _ROUNDING) / ndtri(0.75)
+        logs = log_gaps(core)
+        # A matrix outside the core has not drawn the mean toward itself, as those inside have.
+        logs[~core] += math.log1p(-1 / core.sum()) if core.sum() > 1 else 0
+        inside = core & (logs > math.log(_ROUNDING))
+        location, scale = _moments(logs[inside], own[inside])
+        return given[
+            core | (logs - location < _PLAINLY_OUT * self.threshold * max(scale, _ROUNDING))
+        ]
+
+    def _gaps(self, points: AnyPoints, mean: np.ndarray) -> np.ndarray:
+        return _engine.distances_to(self._geometry, points, as_any_set(mean, "mean_"))[:, 0]
 
     def _mean_of(self, points: AnyPoints, members: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return _engine.means(self._geometry, points, [members], weights)
@@ -226,23 +258,6 @@ class Potato(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StackEstimator):
         self._geometry = resolve(self._fitted_with.metric)
         self._centre = _engine.prepare(self._geometry, as_any_set(self.mean_[None], "mean_"))
         _engine.ready(self._geometry, self.n_features_in_)
-
-
-def _warn_of_hidden(logs: np.ndarray, given: int, threshold: float) -> None:
-    """Say when artifacts can have passed as clean, from the log-distances of all that did."""
-    if given - 1 <= threshold**2:
-        warn(
-            f"None of {given} matrices can exceed a z-score of {threshold:g}, so an artifact "
-            f"among them would pass as clean. Fit on more than {int(threshold**2) + 1}."
-        )
-        return
-    excess = logs - np.median(logs)
-    robust_scale = np.median(np.abs(excess)) / ndtri(0.75)
-    if (hidden := np.count_nonzero(excess > _PLAINLY_OUT * threshold * robust_scale)) > 1:
-        warn(
-            f"{hidden} of the matrices taken as clean lie far beyond the rest: so many artifacts "
-            "hide each other. Give them a sample_weight of 0, or lower threshold."
-        )
 
 
 def _moments(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:

@@ -1,6 +1,6 @@
 """SPD matrices as vectors that any scikit-learn model can take."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import TransformerMixin
@@ -37,8 +37,8 @@ class TangentSpace(TransformerMixin, StackEstimator):
     entries times √2, as in pyRiemann. Under a flat metric they are chart(X) - chart(M), and keep
     all distances. A Hermitian matrix's imaginary parts follow its real ones.
 
-    For `patterns`, the model keeps the training set's coordinates, or their covariance once there
-    are four times as many matrices as coordinates.
+    For `patterns`, the model keeps the training set's coordinates in memory, or their covariance
+    once that is smaller. `covgeo.save` writes neither.
 
     References
     ----------
@@ -131,7 +131,7 @@ class TangentSpace(TransformerMixin, StackEstimator):
         return self._tangent.matrices(features)
 
     def patterns(
-        self, coef: ArrayLike, *, return_strengths: bool = False
+        self, coef: ArrayLike, *, X: ArrayLike | None = None, return_strengths: bool = False
     ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
         """Turn a linear model on these coordinates into spatial patterns.
 
@@ -140,6 +140,9 @@ class TangentSpace(TransformerMixin, StackEstimator):
         coef : array of shape (features,) or (models, features)
             The weights, such as a classifier's ``coef_``. If a scaler came before the classifier,
             divide them by its ``scale_``.
+        X : array of shape (N, n, n), optional
+            The matrices on which to interpret the model. The default is the training set, which a
+            model that was loaded from a file no longer has.
         return_strengths : bool, default False
 
         Returns
@@ -166,15 +169,20 @@ class TangentSpace(TransformerMixin, StackEstimator):
         efficient Riemannian classification. https://arxiv.org/abs/1909.10567
         """
         check_is_fitted(self)
-        if not hasattr(self, "_scatter"):
-            raise ValueError("This model was saved without what patterns need. Fit it again.")
+        if X is not None:
+            rows = self._tangent.features(points := self._new_points(X))
+            scatter = Scatter.of(rows - rows.mean(axis=0), shares(None, points))
+        elif hasattr(self, "_scatter"):
+            scatter = Scatter(*self._scatter)
+        else:
+            raise ValueError("A saved model holds no trials, and patterns need some. Give X=.")
         weights = as_finite(on_host(coef), "coef")
         if weights.ndim not in (1, 2):
             raise ValueError(
                 f"coef must be (features,) or (models, features), not {weights.shape}."
             )
         self._check_features(weights.shape[-1], names_of(coef), "coef")
-        activations = Scatter(*self._scatter).activations(np.atleast_2d(weights))
+        activations = scatter.activations(np.atleast_2d(weights))
         patterns, strengths = spatial_patterns(self._tangent, activations)
         if weights.ndim == 1:
             patterns, strengths = patterns[0], strengths[0]
@@ -218,6 +226,11 @@ class TangentSpace(TransformerMixin, StackEstimator):
         self._tangent, features = _engine.Tangent.at_mean(self.metric, points, weights)
         self.reference_, self._scatter = self._tangent.reference, Scatter.of(features, weights)
         return features
+
+    def _state(self) -> dict[str, Any]:
+        state = super()._state()
+        state["fitted"].pop("scatter", None)  # a person's trials could be rebuilt from it
+        return state
 
     def _ready(self) -> None:
         if not hasattr(self, "_tangent"):  # after a load
