@@ -1,3 +1,8 @@
+import io
+from functools import partial
+from xml.etree import ElementTree
+
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,7 +10,8 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import pdist
 
-from covgeo import plot
+from covgeo import plot, spd
+from covgeo.covariance import covariances
 
 
 @pytest.fixture
@@ -69,3 +75,21 @@ def test_data_frames_whose_columns_disagree_are_not_drawn_together(rng):
         plot.domains(frame, turned)
     with pytest.raises(ValueError, match="covariance has its columns in another order"):
         plot.ellipses(frame, frame.mean(), turned.cov())
+
+
+@pytest.mark.parametrize("fonts", ["path", "none"])
+@pytest.mark.filterwarnings("error")
+def test_no_label_can_break_an_svg(fonts, rng):
+    names = ["\x1b[31mred", "a\0b\ufffe", "\udce9", r"$\frac$ --> <b> &", "x" * 5000]
+    X = covariances(rng.standard_normal((10, 5, 30)))
+    for draw in (
+        partial(plot.embedding, X, 2 * names),
+        partial(plot.distance_matrix, spd.pairwise_distances(X), 2 * names),
+        partial(plot.patterns, np.eye(5), names),
+        partial(plot.ellipses, pd.DataFrame(X[:, 0, :2], columns=names[:2]), [0, 0], np.eye(2)),
+    ):
+        with matplotlib.rc_context({"svg.fonttype": fonts}):
+            draw(ax=(figure := Figure()).subplots())
+            figure.savefig(svg := io.BytesIO(), format="svg")
+        assert ElementTree.fromstring(svg.getvalue()).tag.endswith("svg")
+        assert rb"\x1b[31mred" in svg.getvalue()

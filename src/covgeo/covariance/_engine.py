@@ -23,6 +23,7 @@ from covgeo.covariance._sensors import (
 from covgeo.covariance._shrinkage import (
     check_shrinkage,
     kind_levels,
+    ledoit_wolf_amount,
     toward_diagonal,
     toward_identity,
     unit_free_amount,
@@ -84,6 +85,7 @@ __all__ = [
     "kind_levels",
     "kinds_by_size",
     "leave",
+    "ledoit_wolf_amount",
     "packed_whitening",
     "purged",
     "rank_remedy",
