@@ -37,12 +37,20 @@ def correct(result):
 
 def test_the_demo_reaches_the_known_accuracies(cli):
     names = "airm", "log_euclidean", "log_cholesky", "euclidean"
-    result = cli("classify", "--model", "knn", "--json", *(f"--metric={name}" for name in names))
+    result = cli(
+        "classify", "--model", "knn", "--shuffle", "--json", *(f"--metric={name}" for name in names)
+    )
     assert_allclose(np.array(correct(result)) / 1797, [0.925, 0.896, 0.768, 0.763], atol=1e-3)
 
 
 def test_folds_stay_inside_groups_or_leave_one_out(cli, data):
-    arguments = "classify", data / "spd/eeg_ssvep_exo.npz", "--metric", "riemann", "--json"
+    arguments = (
+        "classify",
+        data / "spd/eeg_ssvep_exo.npz",
+        "--metric=riemann",
+        "--shuffle",
+        "--json",
+    )
     assert correct(cli(*arguments)) == [624, 426, 583]
     assert correct(cli(*arguments, "--model", "MDM", "--leave-one-group-out")) == [508]
 
@@ -118,7 +126,7 @@ def test_lost_rank_is_named_with_the_flag_that_mends_it(cli, trials):
         ("classify cut.mat", "Cannot read cut.mat"),
         ("classify empty.npz", "Cannot read empty.npz"),
         ("classify objects.npz", "Python objects"),
-        ("classify data.txt", "not an .npz"),
+        ("classify data.doc", "not an .npz"),
         ("classify rows.npz", "It holds X (3, 2)"),
         ("classify bare.npz", "no array 'labels'"),
         ("classify short.npz", "59 labels"),
@@ -143,6 +151,7 @@ def test_bad_input_gets_a_short_message(arguments, words, cli, trials, tmp_path)
     (tmp_path / "cut.npz").write_bytes((tmp_path / "data.npz").read_bytes()[:900])
     (tmp_path / "cut.mat").write_bytes((tmp_path / "whole.mat").read_bytes()[:100])
     (tmp_path / "empty.npz").touch()
+    (tmp_path / "data.doc").touch()
     np.savez("objects.npz", covs=X, labels=y.astype(object))
     savemat("eeglab.mat", {"epochs": np.ones((8, 200, 60))})
     np.savez("rows.npz", X=np.ones((3, 2)))
@@ -154,24 +163,38 @@ def test_bad_input_gets_a_short_message(arguments, words, cli, trials, tmp_path)
     assert words in result.stderr
 
 
-def test_lost_rank_of_matrices_is_not_sent_to_project(cli, trials):
-    np.savez("lost.npz", covs=np.ones((60, 4, 4)), labels=trials[1])
-    assert "--project" not in cli("classify", "lost.npz").stderr
-    assert "--project needs epochs" in cli("classify", "lost.npz", "--project").stderr
+@pytest.mark.parametrize("dtype", ["f8", "f4", "c16"])
+def test_matrices_that_all_lost_one_direction_keep_their_distances(dtype, cli, trials, rng):
+    X, y = trials
+    referenced = (np.eye(5) - 1 / 5) @ rng.standard_normal((5, 4))
+    covs = (1e-10 * referenced @ X @ referenced.T).astype(dtype)
+    basis = np.linalg.qr(referenced).Q
+    np.savez("lost.npz", covs=covs, labels=y)
+    assert "rank 4 of 5" in cli("distances", "lost.npz", "-o", "table.npy").stderr
+    assert_allclose(np.load("table.npy"), spd.pairwise_distances(basis.T @ covs @ basis), atol=1e-4)
+    np.savez("indefinite.npz", covs=covs - np.full((5, 5), 1e-12, dtype), labels=y)
+    assert "not positive definite" in cli("cluster", "indefinite.npz").stderr
+
+
+def test_short_epochs_are_shrunk_and_the_command_says_so(cli, trials, rng):
+    np.savez("short.npz", epochs=(epochs := rng.standard_normal((20, 12, 8))))
+    assert (
+        "only 8 times for 12 dimensions. Shrinking"
+        in cli("distances", "short.npz", "-o", "t.npy").stderr
+    )
+    assert_allclose(np.load("t.npy"), spd.pairwise_distances(covariances(epochs, "oas")))
 
 
 @pytest.mark.parametrize("offset", [0, 10, 1000])
 @pytest.mark.parametrize("band", [[], ["--band", "5", "40"]], ids=["plain", "filtered"])
-def test_float32_rounding_is_refused_and_project_mends_it(offset, band, cli, trials, rng):
+def test_float32_rounding_is_projected_away(offset, band, cli, trials, rng):
     X, y = trials
     signals = spd.sqrtm(X) @ rng.standard_normal((60, 4, 300))
     signals = np.concatenate([signals, 0.1 * rng.standard_normal((60, 1, 300))], axis=1)
     epochs = (signals + offset * rng.standard_normal((60, 5, 1))).astype(np.float32)
     np.savez("car.npz", epochs=epochs - epochs.mean(1, keepdims=True), labels=y, sfreq=100)
-    for command in ["classify", "--metric=airm"], ["cluster"], ["distances", "-o", "table.npy"]:
-        refused = cli(*command, "car.npz", *band).stderr
-        assert "rank 4 of 5" in refused and "--project" in refused
-    result = cli("classify", "car.npz", *band, "--project", "--metric=airm", "--json")
+    result = cli("classify", "car.npz", *band, "--metric=airm", "--json")
+    assert "rank 4 of 5" in result.stderr
     assert json.loads(result.stdout)["order"] == 4
     assert min(correct(result)) >= 58
 
@@ -188,7 +211,7 @@ def unbalanced(rng, tmp_path):
 
 def test_scores_agree_with_scikit_learn_and_wilson(cli, unbalanced):
     path, X, y = unbalanced
-    report = json.loads(cli("classify", path, "--metric=airm", "--json").stdout)
+    report = json.loads(cli("classify", path, "--metric=airm", "--shuffle", "--json").stdout)
     assert report["chance"] == 0.8
     folds = StratifiedKFold(5, shuffle=True, random_state=0)
     tangent = make_pipeline(TangentSpace(), LogisticRegression())
@@ -232,14 +255,13 @@ def test_files_are_pooled_or_left_out_in_turn(cli, trials):
     savemat("b.mat", {"covs": X[30:], "labels": y[30:]})
     arguments = "classify", "a.npz", "b.mat", "--metric=airm", "--model=mdm", "--json"
     for extra, protocol in (
-        ([], "5 folds"),
+        ([], "5 contiguous folds"),
+        (["--groups=file"], "leaving out each of 2 files"),
         (["--leave-one-group-out"], "leaving out each of 2 files"),
     ):
         report = json.loads(cli(*arguments, *extra).stdout)
         assert (report["protocol"], report["results"][0]["correct"]) == (protocol, 60)
     assert "given twice" in cli("classify", "a.npz", "./a.npz").stderr
-    np.savez("copy.npz", covs=X[:9], labels=y[:9])
-    assert "9 trials are copies" in cli(*arguments, "copy.npz").stderr
     assert "cannot be pooled" in cli("classify", "a.npz", "data.npz").stderr
     for k in 0, 1:
         np.savez(f"only{k}.npz", covs=X[y == k], labels=y[y == k])

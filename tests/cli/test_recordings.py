@@ -127,9 +127,8 @@ def test_trigger_and_bad_channels_cannot_give_the_class_away(cli):
     raw[1] = raw.get_data("Marker") + raw.get_data("Cz")
     raw.info["bads"] = ["Cz"]
     raw.save("a_raw.fif")
-    found = report(cli("classify", "a_raw.fif", *CHOICE[:4], "--window", -0.2, 2, *ONE_ROW))
-    assert found["order"] == 3
-    assert found["results"][0]["interval"][0] < found["chance"]
+    expected = expected_table(epochs_of(raw), names=["C3", "C4", "Pz"])
+    assert_allclose(table(cli, "a_raw.fif", *CHOICE), expected, atol=1e-5)
 
 
 def test_what_is_left_out_is_counted_and_named(cli):
@@ -143,13 +142,6 @@ def test_what_is_left_out_is_counted_and_named(cli):
     assert "left out 2 of 30 trials" in result.stderr and "marks them bad: Pz" in result.stderr
 
 
-def test_overlapping_trials_get_a_warning(cli):
-    simulate().save("a_raw.fif")
-    assert (
-        "share most" in cli("classify", "a_raw.fif", *CHOICE[:4], "--window", 0, 8, *ONE_ROW).stderr
-    )
-
-
 def test_repeated_bands_are_stacked_as_channels(cli):
     (raw := simulate()).save("a_raw.fif")
     bands = [epochs_of(raw.copy().filter(*band, method="iir")) for band in [(4, 14), (20, 40)]]
@@ -159,13 +151,52 @@ def test_repeated_bands_are_stacked_as_channels(cli):
 
 
 @pytest.mark.parametrize("extra", ["", "--band 8 30", "--band 4 14 --band 20 40", "--erp"])
-def test_an_average_reference_is_refused_and_project_mends_it(extra, cli):
+def test_an_average_reference_is_projected_away(extra, cli):
     raw = simulate().pick(NAMES).apply_function(lambda x: x + 1e3 * x[0])
     raw.set_eeg_reference().save("a_raw.fif")
-    arguments = "classify", "a_raw.fif", *CHOICE, *extra.split(), *ONE_ROW
-    assert "rank 3 of 4" in (refused := cli(*arguments).stderr) and "--project" in refused
-    order = report(cli(*arguments, "--project"))["order"]
-    assert order == (4 if extra == "--erp" else 3 * max(1, extra.count("band")))
+    result = cli("classify", "a_raw.fif", *CHOICE, *extra.split(), *ONE_ROW)
+    assert report(result)["order"] == (4 if extra == "--erp" else 3 * max(1, extra.count("band")))
+    assert "rank 3 of 4" in result.stderr and "Shrinking" not in result.stderr
+
+
+@pytest.mark.parametrize("extra", ["", "--band 8 30", "--erp"])
+def test_runs_that_were_cleaned_apart_are_shrunk_and_the_command_says_so(extra, cli):
+    for k in 1, 2:  # each has another channel interpolated
+        raw = simulate(k).pick(NAMES)
+        raw[k] = raw.get_data([3 - k, 3]).mean(axis=0)
+        raw.save(f"{k}_raw.fif")
+    arguments = "classify", "1_raw.fif", "2_raw.fif", *CHOICE, *extra.split(), *ONE_ROW
+    result, shrunk = cli(*arguments), report(cli(*arguments, "--estimator=oas"))
+    assert report(result)["results"][0]["correct"] == shrunk["results"][0]["correct"] >= 58
+    assert "cleaned apart" in result.stderr and "Shrinking" in result.stderr
+    assert "Use --estimator oas" in cli(*arguments, "--estimator=sample").stderr
+
+
+def test_eeg_has_one_scale_whether_or_not_its_file_also_has_meg(cli):
+    raws = simulate(0).pick(NAMES), simulate(1).pick(NAMES)
+    magnets = mne.io.RawArray(1e-8 * raws[0].get_data([1, 2]), mne.create_info(2, RATE, "mag"))
+    raws[0].save("eeg_raw.fif")
+    raws[1].copy().add_channels([magnets], force_update_info=True).save("both_raw.fif")
+    found = table(cli, "eeg_raw.fif", "both_raw.fif", *CHOICE)
+    assert_allclose(found, expected_table(*map(epochs_of, raws)), atol=1e-5)
+
+
+def test_pooled_epochs_must_start_at_one_time(cli):
+    raws = simulate(0), simulate(1)
+    epochs_of(raws[0], 0, 2).save("a-epo.fif")
+    epochs_of(raws[1], -0.5, 1.5).save("b-epo.fif")
+    refused = cli("classify", "a-epo.fif", "b-epo.fif")
+    assert refused.exit_code == 1 and "-0.5 s (tmin)" in refused.stderr
+    found = table(cli, "a-epo.fif", "b-epo.fif", "--window", 0, 1.5)
+    assert_allclose(found, expected_table(*(epochs_of(raw, 0, 1.5) for raw in raws)), atol=1e-5)
+
+
+def test_the_channels_are_listed_and_can_be_chosen(cli):
+    (raw := simulate()).save("a_raw.fif")
+    listed = "using 4 channels: C3, Cz, C4, Pz. Left out: STI 014, Marker."
+    assert listed in cli("cluster", "a_raw.fif", *CHOICE).stderr
+    found = table(cli, "a_raw.fif", *CHOICE, "--channel", "C3, Marker")
+    assert_allclose(found, expected_table(epochs_of(raw), names=["C3", "Marker"]), atol=1e-5)
 
 
 def test_xdawn_is_fitted_inside_each_fold(cli, rng):
@@ -174,7 +205,9 @@ def test_xdawn_is_fitted_inside_each_fold(cli, rng):
     np.savez("noise.npz", epochs=epochs, labels=y)
     model = make_pipeline(estimators.XdawnCovariances(4), estimators.MDM())
     folds = StratifiedKFold(5, shuffle=True, random_state=0)
-    row = report(cli("classify", "noise.npz", "--erp", "--plot=a.png", *ONE_ROW))["results"][0]
+    row = report(cli("classify", "noise.npz", "--erp", "--shuffle", "--plot=a.png", *ONE_ROW))[
+        "results"
+    ][0]
     assert row["correct"] == (cross_val_predict(model, epochs, y, cv=folds) == y).sum() < 28
 
 
@@ -197,7 +230,9 @@ def test_xdawn_is_fitted_inside_each_fold(cli, rng):
         ("cut.fif", "Cannot read cut.fif"),
         ("epochs.npz --band 8 30", "Add 'sfreq'"),
         ("covs.npz --band 8 30", "holds matrices"),
-        ("covs.npz --erp", "--erp needs epochs"),
+        ("covs.npz --erp --shuffle", "--erp needs epochs"),
+        ("a_raw.fif --channel C3,Oz", "no channel 'Oz'"),
+        ("a-epo.fif --groups run", "no column 'run'"),
         ("--band 8 30", "--band needs a DATA file"),
     ],
 )
@@ -208,7 +243,7 @@ def test_bad_input_gets_a_short_message(arguments, words, cli, tmp_path):
     for name in "cut.edf", "cut.fif":
         (tmp_path / name).write_bytes((tmp_path / "a_raw.fif").read_bytes()[:300])
     np.savez("epochs.npz", epochs=np.ones((20, 2, 9)), labels=np.arange(20) % 2)
-    np.savez("covs.npz", covs=np.tile(np.eye(2), (20, 1, 1)), labels=np.arange(20) % 2)
+    np.savez("covs.npz", covs=np.eye(2) * np.arange(1, 21)[:, None, None], labels=np.arange(20) % 2)
     result = cli("classify", *arguments.split())
     assert (result.exit_code, result.stdout) == (1, "")
     assert words in result.stderr
@@ -224,20 +259,22 @@ def test_a_recording_names_the_extra_that_it_needs(cli, monkeypatch):
 
 
 def test_imagined_hands_and_feet_are_told_apart_from_edf_files(cli, data):
-    choice = "--event T1 --event T2 --band 8 32 --window 0.5 3.5 --metric airm --json"
+    choice = "--event T1 --event T2 --band 8 32 --window 0.5 3.5 --metric airm --shuffle --json"
     found = report(cli("classify", *sorted(data.glob("eeg/*.edf")), *choice.split()))
     assert (found["matrices"], found["order"]) == (45, 64)
     assert [row["correct"] for row in found["results"]] == [37, 38, 42]
 
 
 def test_p300_and_ssvep_epochs_reach_the_reference_results(cli, data):
-    found = report(cli("classify", data / "eeg/p300_muse_visual.npz", "--erp", *ONE_ROW))
+    found = report(
+        cli("classify", data / "eeg/p300_muse_visual.npz", "--erp", "--shuffle", *ONE_ROW)
+    )
     assert found["chance"] == pytest.approx(0.845, abs=5e-4)
     assert found["results"][0]["correct"] == 2883
     assert found["results"][0]["auc"] == pytest.approx(0.709, abs=5e-4)
     bands = [word for f in (13, 17, 21) for word in ("--band", f - 0.5, f + 0.5)]
     path = data / "spd/eeg_ssvep_exo_s12_epochs.npz"
-    found = report(cli("classify", path, *bands, "--estimator=oas", *ONE_ROW))
+    found = report(cli("classify", path, *bands, "--estimator=oas", "--shuffle", *ONE_ROW))
     assert found["results"][0]["correct"] == 79
 
 

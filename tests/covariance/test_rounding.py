@@ -75,7 +75,7 @@ def test_every_route_to_matrices_reports_the_lost_rank(rounded):
     assert_all_refused(covariances(Delays(2).transform(rounded)), "rank 14 of 16")
     bank = FilterBank([(5, 15), (20, 30)], 100)
     assert_all_refused(covariances(bank.transform(rounded)), "rank 14 of 16")
-    for evoked in ERPCovariances(), XdawnCovariances(2):
+    for evoked in ERPCovariances(project=False), XdawnCovariances(2, project=False):
         with pytest.raises(NotPositiveDefiniteError, match=r"rank 7 of 8.*project=True"):
             evoked.fit(rounded, LABELS)
 
@@ -84,11 +84,11 @@ def test_every_route_to_matrices_reports_the_lost_rank(rounded):
 @pytest.mark.parametrize(
     ("model", "order"),
     [
-        (Covariances(project=True), 7),
-        (make_pipeline(FilterBank([(5, 15), (20, 30)], 100), Covariances(project=True)), 14),
-        (make_pipeline(Delays(2), Covariances(project=True, block_size=8)), 14),
-        (ERPCovariances([1], project=True), 14),
-        (XdawnCovariances(2, project=True), 8),
+        (Covariances(), 7),
+        (make_pipeline(FilterBank([(5, 15), (20, 30)], 100), Covariances()), 14),
+        (make_pipeline(Delays(2), Covariances(block_size=8)), 14),
+        (ERPCovariances([1]), 14),
+        (XdawnCovariances(2), 8),
     ],
 )
 def test_projecting_gives_the_distances_of_the_exact_signals(model, order, rounded, signals):

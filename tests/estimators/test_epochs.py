@@ -11,7 +11,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
 import covgeo
-from covgeo import spd
+from covgeo import estimators, spd
 from covgeo.covariance import covariances
 from covgeo.estimators import (
     MDM,
@@ -214,10 +214,22 @@ def test_rounding_that_mnes_calibration_hides_is_not_taken_for_signal(offset, ep
     assert_array_equal(covariances(plain), covariances(1e-6 * stored.astype(float)))
     stored -= stored.mean(axis=1, keepdims=True)
     referenced, n = as_mne(1e-6 * stored.astype(float)), epochs.shape[1]
-    for first in Covariances(), make_pipeline(Delays(1), Covariances()), ERPCovariances():
+    for first in Covariances(project=False), ERPCovariances(project=False):
         with pytest.raises(ValueError, match=f"rank {n - 1} of {n}"):
             make_pipeline(first, MDM()).fit(referenced, LABELS)
-    assert Covariances(project=True).fit_transform(referenced).shape[1:] == (n - 1, n - 1)
+    for first in Covariances(), make_pipeline(Delays(1), Covariances()):
+        assert spd.logm(first.fit_transform(referenced)).shape[1:] == (n - 1, n - 1)
+
+
+def test_runs_that_were_cleaned_apart_are_told_to_shrink_and_not_to_project(epochs, rng):
+    n, cleaned = epochs.shape[1], epochs.copy()
+    for run in np.array_split(cleaned, 2):
+        (removed,) = np.linalg.qr(rng.standard_normal((n, 1))).Q.T
+        run -= np.outer(removed, removed) @ run
+    with pytest.raises(ValueError, match=r"cleaned apart.*Covariances\('oas'\)") as caught:
+        make_pipeline(Covariances(), MDM()).fit(cleaned, LABELS)
+    assert "referencing" not in str(caught.value) and "project" not in str(caught.value)
+    assert spd.logm(Covariances("oas").fit_transform(cleaned)).shape[1:] == (n, n)
 
 
 @pytest.mark.parametrize("kind", ["emg", "misc"])
@@ -228,16 +240,41 @@ def test_epochs_without_brain_channels_give_their_others_but_no_stimulus(kind, e
     assert_allclose(covariances(recorded), covariances(epochs[:, :-1]))
 
 
-def test_shrinkage_that_drowns_a_kind_of_sensor_is_warned_of(epochs):
-    mne, n = pytest.importorskip("mne"), epochs.shape[1]
-    tesla = np.r_[np.ones(n - 2), 1e-8, 1e-8][:, None] * epochs
-    info = mne.create_info(n, 100, ["eeg"] * (n - 2) + ["mag"] * 2)
-    recorded = mne.EpochsArray(tesla, info, verbose=False)
-    for model in Covariances("lwf"), Covariances(shrinkage=0.1), ERPCovariances(estimator="oas"):
-        with pytest.warns(UserWarning, match="eeg and mag.*target='diagonal'"):
-            model.fit_transform(recorded, LABELS)
-    kept = covariances(recorded, "oas", target="diagonal")
-    assert_allclose(kept[:, -1, -1], tesla[:, -1].var(axis=-1))
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("typed", [False, True], ids=["array", "mne"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        Covariances("oas"),
+        Covariances("lwf"),
+        Covariances(shrinkage=0.1),
+        make_pipeline(Covariances(), estimators.Shrinkage()),
+        make_pipeline(FilterBank([(5, 40)], 100), Covariances("oas")),
+        ERPCovariances(estimator="oas"),
+        XdawnCovariances(2, estimator="oas", xdawn_estimator="oas"),
+    ],
+)
+def test_shrinkage_keeps_a_class_that_only_the_magnetometers_see(model, typed, rng):
+    y, signals = np.arange(60) % 2, rng.standard_normal((60, 9, 100))
+    signals[y == 1, -1] += 3 * np.sin(np.arange(100))
+    signals *= np.repeat([1e-5, 4e-12, 1e-13], 3)[:, None]  # volts, teslas a metre and teslas
+    if typed:
+        mne = pytest.importorskip("mne")
+        info = mne.create_info(9, 100, np.repeat(["eeg", "grad", "mag"], 3).tolist())
+        signals = mne.EpochsArray(signals, info, verbose=False)
+    fitted = make_pipeline(model, MDM()).fit(signals[:30], y[:30])
+    assert fitted.score(signals[30:], y[30:]) == 1
+
+
+def test_each_kind_of_sensor_is_shrunk_toward_its_own_mean_variance(rng):
+    signals = (
+        rng.standard_normal((5, 6, 50)) * np.array([1, 2, 3, 1e-8, 2e-8, 3e-8])[:, None] * 1e-5
+    )
+    plain = covariances(signals)
+    levels = plain.diagonal(0, 1, 2).reshape(5, 2, 3).mean(axis=2).repeat(3, axis=1)
+    expected = 0.8 * plain + 0.2 * levels[..., None] * np.eye(6)
+    assert_allclose(covariances(signals, shrinkage=0.2), expected)
+    assert_allclose(estimators.Shrinkage(0.2).fit_transform(plain), expected)
 
 
 def test_unequal_recordings_with_time_first_are_told_to_transpose(rng):

@@ -58,8 +58,8 @@ def test_the_first_pattern_is_the_sources_also_after_referencing(epochs):
 @pytest.mark.parametrize(
     ("model", "times", "words", "remedy"),
     [
-        (XdawnCovariances(), 80, "rank 6 of 8. Use n_filters=3", {"n_filters": 3}),
-        (XdawnCovariances(), 80, "estimator='oas'", {"estimator": "oas"}),
+        (XdawnCovariances(4), 80, "rank 6 of 8. Use n_filters=3", {"n_filters": 3}),
+        (XdawnCovariances(4), 80, "estimator='oas'", {"estimator": "oas"}),
         (ERPCovariances(), 18, "rank 17 at most. Use estimator='oas'", {"estimator": "oas"}),
         (XdawnCovariances(3), 10, "fewer filters", {"n_filters": 1}),
         (XdawnCovariances(7), 80, "over the rank of the epochs, 6", {"n_filters": 2}),
@@ -71,6 +71,16 @@ def test_what_cannot_work_is_refused_at_fit_with_a_remedy(model, times, words, r
         model.fit(epochs[..., :times], LABELS)
     mended = model.set_params(**remedy).fit_transform(epochs[..., :times], LABELS)
     assert np.isfinite(spd.logm(mended)).all()
+
+
+@pytest.mark.parametrize("channels", [2, 3, 6])
+def test_by_default_xdawn_takes_as_many_filters_as_the_channels_allow(channels, epochs):
+    few = epochs[:, :channels]
+    model, count = Xdawn().fit(few, LABELS), min(channels, 4)
+    assert_array_equal(model.filters_, Xdawn(count).fit(few, LABELS).filters_)
+    assert len(model.get_feature_names_out()) == 2 * count
+    matrices = XdawnCovariances().fit_transform(few, LABELS)
+    assert spd.logm(matrices).shape[-1] == 4 * (channels // 2)
 
 
 def test_new_epochs_that_lost_rank_in_float32_are_reported_by_the_next_step(epochs):

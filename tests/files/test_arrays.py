@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from recorders import save_v73
 from samples import classes
 from scipy import sparse
 from scipy.io import savemat
@@ -29,41 +30,6 @@ def epochs(rng):
     values, y = rng.standard_normal((40, 4, 30)).astype(np.float32), np.arange(40) % 2
     values[y == 1, 0] *= 4
     return values, y
-
-
-def save_v73(path, variables):
-    """As MATLAB's `save -v7.3` lays out HDF5: axes reversed, with each variable's class."""
-    h5py = pytest.importorskip("h5py")
-    pytest.importorskip("pymatreader")
-
-    def put(group, name, value):
-        if isinstance(value, dict):
-            node, kind = group.create_group(name), "struct"
-            for field, inner in value.items():
-                put(node, field, inner)
-        elif sparse.issparse(value):
-            node, kind = group.create_group(name), "double"
-            node.update(data=value.data, ir=value.indices, jc=value.indptr)
-            node.attrs["MATLAB_sparse"] = value.shape[0]
-        elif isinstance(value, list):
-            store = group.file.require_group("#refs#")
-            cells = [[put(store, f"{name}{k}", cell).ref for k, cell in enumerate(value)]]
-            node, kind = group.create_dataset(name, data=cells, dtype=h5py.ref_dtype), "cell"
-        elif isinstance(value, str):
-            node, kind = (
-                group.create_dataset(name, data=np.uint16([[ord(c)] for c in value])),
-                "char",
-            )
-        else:
-            node, kind = group.create_dataset(name, data=np.atleast_2d(value).T), "double"
-        node.attrs["MATLAB_class"] = np.bytes_(kind)
-        return node
-
-    with h5py.File(path, "w", userblock_size=512) as file:
-        for name, value in variables.items():
-            put(file, name, value)
-    with open(path, "r+b") as file:
-        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")
 
 
 @pytest.fixture(params=[savemat, save_v73], ids=["v7", "v7.3"])
@@ -159,7 +125,7 @@ def test_doubtful_axes_are_suggested_in_place_of_regularize(axes, command, cli, 
     refused = cli(*arguments)
     assert refused.exit_code == 1
     assert f"add --axes {axes}" in refused.stderr and "--regularize" not in refused.stderr
-    assert f"add --axes {axes}" in cli(*arguments, "--estimator=oas").stderr
+    assert cli(*arguments, "--estimator=oas").exit_code == 1
     report = json.loads(cli(*arguments, "--axes", axes).stdout)
     assert report.get("matrices", 40) == 40 and report.get("adjusted_rand_index", 1) == 1
     assert all(row["correct"] == 40 for row in report.get("results", []))

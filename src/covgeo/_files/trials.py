@@ -3,15 +3,18 @@
 import logging
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from covgeo._errors import listing, spelled, warn
+from covgeo._errors import listing, spelled
 from covgeo._files.arrays import Arrays, read_arrays
+from covgeo._files.toolboxes import Struct, epoched, structs
+from covgeo.covariance._engine import borne_out
 
+MOST_TRIALS = 1_000_000
 _MATRIX_NAMES = ("covs", "covariances", "matrices")
 _DATA_NAMES = (*_MATRIX_NAMES, "epochs", "x", "data")
 _LABEL_NAMES = ("labels", "label", "y", "classes", "target")
@@ -37,7 +40,7 @@ class Trials(NamedTuple):
     onsets: np.ndarray | None = None  # the sample at which each epoch starts in its recording
     bands: np.ndarray | None = None  # the epochs once filtered, (N, bands, channels, times)
     files: np.ndarray | None = None  # the number of each trial's file, once they are pooled
-    doubt: str = ""  # why the axes may have been mistaken, and what to do
+    brain: list[str] | None = None  # the channels to use, where the file also has others
 
     def take(self, chosen: np.ndarray) -> "Trials":
         """Some of the trials of one file, before any filtering."""
@@ -74,50 +77,70 @@ def chosen_channels(source: object, present: Sequence[str], wanted: Sequence[str
 
 
 def read_trials(
-    path: str | os.PathLike[str],
+    source: str | os.PathLike[str] | Arrays,
     array: str | None = None,
     labels: str | None = None,
     axes: str | None = None,
-    groups_name: str | None = None,
+    groups: str | None = None,
 ) -> Trials:
     """What is not named is found by its usual names in any case, with the trials first or last."""
     stored = _parse_axes(axes) if axes else None
-    arrays = read_arrays(path)
-    name = _named(arrays, array, "--array") if array else _only_stack(arrays)
-    if len(arrays.shapes[name]) != 3:
+    arrays = source if isinstance(source, Arrays) else read_arrays(source)
+    toolboxes = {struct.key: struct for struct in structs(arrays)}
+    own = {key for struct in toolboxes.values() for key in struct.own_keys()}
+    name = _named(arrays, array, "--array") if array else _only_stack(arrays, toolboxes)
+    struct, shape = None if stored else toolboxes.get(name), arrays.shapes[name]
+    if len(shape) != 3 and not struct:
         raise ValueError(
-            f"{name!r} in {arrays.source} is {arrays.shapes[name]}, and needs three axes: "
+            f"{name!r} in {arrays.source} is {shape}, and needs three axes: "
             "(N, n, n) or (N, channels, times)."
         )
-    classes = _named(arrays, labels, "--labels") if labels else _usual(arrays, _LABEL_NAMES, name)
-    sets = (
-        _named(arrays, groups_name, "--groups")
-        if groups_name
-        else _usual(arrays, _GROUP_NAMES, name)
-    )
-    y, groups = _column(arrays, classes), _column(arrays, sets)
-    if array:  # the usual names may describe another array of the file
-        y = y if labels or y is None or len(y) in arrays.shapes[name] else None
-        groups = groups if groups is None or len(groups) in arrays.shapes[name] else None
-    counts = {len(column) for column in (y, groups) if column is not None}
-    values, doubt = arrays[name], ""
-    if values.dtype.kind not in "fiubc":
-        raise ValueError(f"{name!r} in {arrays.source} holds {values.dtype}, not numbers.")
-    if stored is None:
-        stored, doubt = _guess_axes(arrays, name, values, counts)
-    order = sorted(range(3), key=lambda axis: _EPOCH_AXES.index(stored[axis]))
-    values = values.transpose(order)
-    if wrong := counts - {len(values)}:
-        count = wrong.pop()
-        elsewhere = " Or name the axis that has as many with --axes." * (count in values.shape)
+    if max(shape) > MOST_TRIALS:
         raise ValueError(
-            f"{arrays.source} has {len(values)} trials in {name!r}, but {count} labels or groups. "
-            f"Give one for each trial.{elsewhere}"
+            f"{name!r} in {arrays.source} is {shape}, and the limit is {MOST_TRIALS:,} trials or "
+            "times. Save a part of it."
         )
+    y = _described(arrays, name, labels, "--labels", _LABEL_NAMES, own)
+    sets = _described(arrays, name, groups, "--groups", _GROUP_NAMES, own)
+    if array and not struct:  # the usual names may describe another array of the file
+        y = y if labels or y is None or len(y) in shape else None
+        sets = sets if groups or sets is None or len(sets) in shape else None
+    counts = {len(column) for column in (y, sets) if column is not None}
+    trials = _of_struct(struct, y) if struct else _of_array(arrays, name, stored, counts, y)
+    if trials.values.dtype.kind not in "fiubc":
+        raise ValueError(f"{name!r} in {arrays.source} holds {trials.values.dtype}, not numbers.")
+    if wrong := counts - {len(trials.values)}:
+        count = wrong.pop()
+        elsewhere = " Or name the axis that has as many with --axes." * (count in shape)
+        raise ValueError(
+            f"{arrays.source} has {len(trials.values)} trials in {name!r}, but {count} labels or "
+            f"groups. Give one for each trial.{elsewhere}"
+        )
+    return trials._replace(groups=sets)
+
+
+def _of_struct(struct: Struct, y: np.ndarray | None) -> Trials:
+    values, own, rate, start, onsets = epoched(struct)
+    y = _words_or_numbers(own, "trialinfo", struct.arrays) if y is None and own is not None else y
+    trials = Trials(
+        struct.key, values, True, y, None, rate, start, onsets=borne_out(values, onsets)
+    )
+    if len(channels := struct.channels()) != values.shape[1]:
+        return trials
+    return trials._replace(channels=channels, brain=struct.brain_channels())
+
+
+def _of_array(
+    arrays: Arrays, name: str, axes: tuple[str, ...] | None, counts: set[int], y: np.ndarray | None
+) -> Trials:
+    values = arrays[name]
+    if values.dtype.kind in "fiubc":
+        axes = axes or _guess_axes(arrays, name, values, counts)
+        values = values.transpose(sorted(range(3), key=lambda k: _EPOCH_AXES.index(axes[k])))
     (rate,) = _remark(arrays, _RATE_NAMES, 1, "fiu") or [None]
     (start,) = _remark(arrays, ["tmin", "xmin"], 1, "fiu") or [None]
     channels = _remark(arrays, ["ch_names"], values.shape[1], "U")
-    return Trials(name, values, "times" in stored, y, groups, rate, start, channels, doubt=doubt)
+    return Trials(name, values, "times" in (axes or ()), y, None, rate, start, channels)
 
 
 def _parse_axes(text: str) -> tuple[str, ...]:
@@ -141,8 +164,14 @@ def _named(arrays: Arrays, name: str, flag: str) -> str:
     return found[0]
 
 
-def _only_stack(arrays: Arrays) -> str:
-    stacks = [name for name, shape in arrays.shapes.items() if len(shape) == 3]
+def _only_stack(arrays: Arrays, toolboxes: Collection[str]) -> str:
+    stacks = [*toolboxes] or [name for name, shape in arrays.shapes.items() if len(shape) == 3]
+    stacks += [
+        n
+        for each in _MATRIX_NAMES
+        for n in arrays.find(each)
+        if toolboxes and len(arrays.shapes[n]) == 3
+    ]
     usual = ([name for name in arrays.find(each) if name in stacks] for each in _DATA_NAMES)
     found = next(filter(None, usual), stacks)
     if len(found) != 1:
@@ -154,30 +183,57 @@ def _only_stack(arrays: Arrays) -> str:
     return found[0]
 
 
-def _usual(arrays: Arrays, names: Iterable[str], beside: str = "") -> str | None:
+def _usual(
+    arrays: Arrays, names: Iterable[str], beside: str = "", unfit: Collection[str] = ()
+) -> str | None:
     """The first array to have one of these names, in the struct of `beside` if it has one."""
     struct = beside[: beside.rfind(".") + 1]
     found = (arrays.find(prefix + name) for prefix in (struct, "") for name in names)
-    return next((matches[0] for matches in found if len(matches) == 1), None)
+    fitting = ([key for key in keys if key not in unfit] for keys in found)
+    return next((keys[0] for keys in fitting if len(keys) == 1), None)
 
 
 def _remark(arrays: Arrays, names: Iterable[str], size: int, kinds: str) -> list[Any] | None:
     """An array that describes the recording. One of another form is not meant for us."""
     name = _usual(arrays, names)
-    with suppress(ValueError):  # it is pickled
+    with suppress(ValueError):  # it is pickled, or an object of MATLAB's
         if name and np.prod(arrays.shapes[name]) == size and arrays[name].dtype.kind in kinds:
             return arrays[name].ravel().tolist()
     return None
 
 
-def _column(arrays: Arrays, name: str | None) -> np.ndarray | None:
-    # A single value, such as a person's number, describes the file and not its trials.
-    if name is None or np.prod(arrays.shapes[name]) == 1:
+def _described(
+    arrays: Arrays, data: str, given: str | None, flag: str, usual: Sequence[str], own: set[str]
+) -> np.ndarray | None:
+    """The labels or groups of `data`: the array that was `given`, or one of the `usual` names."""
+    if given and (indexed := re.fullmatch(r"(.+):([1-9]\d*)", given)):
+        table = arrays[name := _named(arrays, indexed[1], flag)]
+        if table.ndim != 2 or int(indexed[2]) > table.shape[1]:
+            raise ValueError(f"{flag}: {name!r} in {arrays.source} has no column {indexed[2]}.")
+        return _words_or_numbers(table[:, int(indexed[2]) - 1], name, arrays)
+    # Nothing, or a single value such as a person's number, describes the file and not its trials.
+    single = {key for key, shape in arrays.shapes.items() if np.prod(shape) <= 1}
+    found = _named(arrays, given, flag) if given else _usual(arrays, usual, data, own | single)
+    if not found and usual == _LABEL_NAMES:  # so that an object in their place is named
+        found = _usual(arrays, usual, data, own | {*filter(arrays.is_readable, arrays)})
+    if not found:
         return None
-    column, where = arrays[name], arrays.source
+    column = arrays[found]
+    if column.ndim == 2 and column.shape == arrays.layout(data):  # one for each cell
+        column = column.ravel(order="F")
     if column.dtype.kind not in "fiubSUM" or column.size not in column.shape:
-        raise ValueError(f"{name!r} in {where} must be one number or word for each trial.")
-    column = column.ravel()
+        advice = f" To take its first column, give {flag} {found}:1." * (column.ndim == 2)
+        raise ValueError(
+            f"{found!r} in {arrays.source} must be one number or word for each trial.{advice}"
+        )
+    return _words_or_numbers(column.ravel(), found, arrays)
+
+
+def _words_or_numbers(column: np.ndarray, name: str, arrays: Arrays) -> np.ndarray:
+    where = arrays.source
+    if arrays.matlab and column.dtype.kind == "U" and "" in column:
+        place = column.tolist().index("")
+        raise ValueError(f"{name}[{place}] in {where} is empty. Fill it, or drop that trial.")
     if column.dtype.kind == "f" and not np.isfinite(column).all():
         place = np.isfinite(column).argmin()
         raise ValueError(
@@ -190,10 +246,8 @@ def _column(arrays: Arrays, name: str | None) -> np.ndarray | None:
     return column
 
 
-def _guess_axes(
-    arrays: Arrays, name: str, values: np.ndarray, counts: set[int]
-) -> tuple[tuple[str, ...], str]:
-    """The likeliest order of the axes, and what an error should say if it looks wrong."""
+def _guess_axes(arrays: Arrays, name: str, values: np.ndarray, counts: set[int]) -> tuple[str, ...]:
+    """The order of the axes, unless there is a doubt about it."""
     first, middle, last = values.shape
     field = name.rpartition(".")[2].lower()
     subject = f"{name!r} in {arrays.source} is {values.shape}"
@@ -211,28 +265,45 @@ def _guess_axes(
                 f"{subject}, and its squares are not symmetric. If they are epochs, give the "
                 "axes, as in --axes trials,channels,times."
             )
-        return (_MATRIX_AXES[::-1] if come_last else _MATRIX_AXES), ""
+        return _MATRIX_AXES[::-1] if come_last else _MATRIX_AXES
 
     # MATLAB users stack along the last axis, and an epoch is nearly always longer than it is wide.
     ahead = ("times", "channels") if first > middle else ("channels", "times")
     if_last = f"If the trials come last, add --axes {','.join(ahead)},trials"
     hinted = last in _label_lengths(arrays) - {first} or (arrays.matlab and middle > last)
-    if hinted and not counts:
+    # With as many times as trials, the smoother axis is time.
+    tied = bool(counts) and first == last and field != "epochs" and not _smooth_in_time(values)
+    if tied or (hinted and not counts):
         raise ValueError(
             f"{subject}, and could have its trials first or last. {if_last}, "
             "or else --axes trials,channels,times."
         )
-    if counts and first == last:
-        warn(f"{subject}, and its first axis was taken for the trials. {if_last}.")
     axes = ("channels", "times", "trials") if come_last else _EPOCH_AXES
     swapped = ("times", "channels", "trials") if come_last else ("trials", "times", "channels")
-    doubt = (
-        f"{subject}, which was read as {rows:,} channels of only {columns:,} times. "
+    epochs = np.moveaxis(values, -1, 0) if come_last else values
+    miscounted = bool(counts - {len(epochs)})  # which is for the caller to say
+    if rows <= columns or miscounted or _remark(arrays, ["ch_names"], rows, "U"):
+        return axes
+    # An array that is called "epochs" is taken at its word, unless it is very lopsided.
+    named = field == "epochs" and rows <= 4 * columns and not _smooth_in_time(epochs.mT)
+    if named or _smooth_in_time(epochs):
+        return axes
+    raise ValueError(
+        f"{subject}, which reads as {rows:,} channels of only {columns:,} times. "
         f"If the axes are the other way round, add --axes {','.join(swapped)}. "
         + ("" if counts else f"{if_last}. ")
         + f"If they are right, say so with --axes {','.join(axes)}."
     )
-    return axes, doubt if rows > columns else ""
+
+
+@np.errstate(all="ignore")
+def _smooth_in_time(epochs: np.ndarray) -> bool:
+    """Whether neighbours along the last axis are clearly more alike than along the others."""
+    some = epochs[:8] * 1.0
+    first, middle, last = (
+        abs(np.diff(some, axis=k)).sum() / np.diff(some, axis=k).size for k in range(3)
+    )
+    return bool(last < 0.7 * min(first, middle))
 
 
 def _label_lengths(arrays: Arrays) -> set[int]:

@@ -11,7 +11,7 @@ from covgeo.covariance._epochs import (
     refuse_non_finite,
     sensor_kinds,
 )
-from covgeo.covariance._folds import contiguous_folds, purged, trial_starts
+from covgeo.covariance._folds import borne_out, contiguous_folds, purged, trial_starts
 from covgeo.covariance._robust import LEFT_OUT, corrected, robust_support
 from covgeo.covariance._sensors import (
     brain_channels,
@@ -65,6 +65,7 @@ __all__ = [
     "Timeline",
     "as_bands",
     "as_epochs",
+    "borne_out",
     "brain_channels",
     "check_rate",
     "check_settings",

@@ -10,6 +10,7 @@ Split = tuple[np.ndarray, np.ndarray]
 
 _STEPS, _CHANNELS = 8, 4  # the extent of the snippets by which shared samples are looked for
 _ALIKE = 1e-3  # between snippets of length 1. It allows for rounding after a change of baseline
+_CORRELATED = 0.6  # as the same samples still are after filters with different edges
 _MATCHES = 4  # for each snippet: enough to link all epochs that overlap
 
 
@@ -57,9 +58,12 @@ def trial_starts(epochs: np.ndarray, known: np.ndarray | None = None) -> np.ndar
     """Starts for epochs `(N, channels, times)`, such that they overlap where they share samples.
 
     Windows that were cut from one signal are put back together, whatever their order, and even if
-    each has its own baseline and scale. Apart from that, they keep their order. `known` starts,
-    which must rise, are taken on trust where they say that neighbours overlap.
+    each has its own baseline and scale. Apart from that, they keep their order. `known` starts
+    are taken on trust: they give the order, and which neighbours overlap.
     """
+    if known is not None and (np.diff(known) < 0).any():
+        order = np.argsort(known, kind="stable")
+        return trial_starts(epochs[order], known[order])[np.argsort(order)]
     count, times = len(epochs), epochs.shape[-1]
     links = _candidates(epochs)
     trusted = np.zeros(0, int) if known is None else np.flatnonzero(np.diff(known) < times)
@@ -82,6 +86,28 @@ def trial_starts(epochs: np.ndarray, known: np.ndarray | None = None) -> np.ndar
     return starts
 
 
+@np.errstate(all="ignore")
+def borne_out(epochs: np.ndarray, starts: np.ndarray | None) -> np.ndarray | None:
+    """The `starts` that a file gives, or None if they claim overlaps that its samples do not have.
+
+    Files often number their epochs 0, 1, 2 instead. Yet where each epoch was filtered or resampled
+    after the cut, only true starts can show that they overlap.
+    """
+    if starts is None or np.median(np.diff(np.sort(starts), prepend=-np.inf)) <= 1:
+        return None
+    order, times = np.argsort(starts, kind="stable"), epochs.shape[-1]
+    shifts = np.diff(starts[order])
+    claimed = np.flatnonzero(shifts < times - _STEPS)
+    likeness = []
+    for k in claimed[:: 1 + len(claimed) // 32]:
+        pair = epochs[order[k], :, shifts[k] :], epochs[order[k + 1], :, : times - shifts[k]]
+        one, other = (
+            _unit(x.real - x.real.mean(axis=-1, keepdims=True, dtype=float)) for x in pair
+        )
+        likeness.append(np.median(np.vecdot(one, other)))
+    return starts if np.median(likeness or [1]) > _CORRELATED else None
+
+
 def _graph(shifts: dict[tuple[int, int], int], count: int, tree: bool = False) -> coo_array:
     pairs = np.array(list(shifts), np.int32).reshape(-1, 2)
     graph = coo_array((1.0 + np.abs(list(shifts.values())), tuple(pairs.T)), (count, count))
@@ -99,7 +125,7 @@ def _candidates(epochs: np.ndarray) -> dict[tuple[int, int], int]:
     stride = math.isqrt(len(places))
     live = np.flatnonzero((epochs[..., 0] != epochs[..., steps]).any(axis=0))
     some = live[:: max(1, len(live) // _CHANNELS)][:_CHANNELS]
-    if not len(some):
+    if not len(some) or (steps - 1) * len(some) < _STEPS - 1:  # too little to tell one from another
         return {}
 
     def snippets(at: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -117,11 +143,15 @@ def _candidates(epochs: np.ndarray) -> dict[tuple[int, int], int]:
     return {(a, b): shift for a, b, shift in rows.tolist()}
 
 
-@np.errstate(all="ignore")
 def _shapes(samples: np.ndarray) -> np.ndarray:
-    """The steps along the last axis, scaled to length 1, which forgets any offset and gain."""
+    """The steps along the last axis, in a form that forgets any offset, trend and gain."""
     steps = np.diff(samples.real.astype(float))
-    return np.nan_to_num(steps / np.linalg.norm(steps, axis=-1, keepdims=True), posinf=0, neginf=0)
+    return _unit(steps - steps.mean(axis=-1, keepdims=True))
+
+
+@np.errstate(all="ignore")
+def _unit(rows: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(rows / np.linalg.norm(rows, axis=-1, keepdims=True), posinf=0, neginf=0)
 
 
 def _continues(one: np.ndarray, other: np.ndarray, shift: int) -> bool:

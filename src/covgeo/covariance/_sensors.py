@@ -11,11 +11,12 @@ _BRAIN = ("meg", "eeg", "csd", "seeg", "ecog", "dbs", "fnirs")
 # EDF, BDF, GDF, XDF and CSV files call every channel EEG, so the names have to tell.
 _PREFIX = re.compile(r"(eeg|raw)[\W_]*(?=[a-z\d])", re.IGNORECASE)
 _TRIGGER = re.compile(
-    r"stim|sti[\W_]?\d|trig|trg|uppt|mark|event|status|label|class", re.IGNORECASE
+    r"stim|sti[\W_]?\d|trig|trg|uppt|mark|event|status|label|class|target", re.IGNORECASE
 )
+_ABOUT_TRIGGER = re.compile(r"index|type$|time|date|duration", re.IGNORECASE)  # as "MarkerIndex"
 _OTHER_SENSOR = re.compile(
     r"(.*[\W_]|[hvlr])?(eog|e[ckm]g|aux|gyr|acc|counter|batt|quality)"
-    r"|(erg|gsr|eda|resp|plet|ppg|pulse|s[ap]o2|temp|photo|photic|light|audio|misc|bip|ana|other"
+    r"|(erg|gsr|eda|resp|plet|ppg|pulse|s[ap]o2|temp|photo|photic|diode|light|audio|misc|bip|ana|other"
     r"|interpolated|time|sample|index|packet|valid|sync|cq|rawcq|raw_cq|[lr]oc\b)",
     re.IGNORECASE,
 )
@@ -67,14 +68,16 @@ def electrodes(names: list[str]) -> list[str]:
     placed = {n for n in names if bare[n] != n or _ELECTRODE.match(n) or _MEG.match(n)}
     sites = {bare[name] for name in placed}  # "Alpha_TP9" and "CQ.AF3" only describe an electrode
     names = [name for name in names if name in placed or sites.isdisjoint(re.split(r"[\W_]", name))]
+    midline = any(name.lower().endswith("z") for name in placed)  # no other scheme has that
     for scheme in placed, placed | set(filter(_NUMBERED.match, names)):
-        if 2 * len(scheme) > len(names):
+        if 2 * len(scheme) + midline > len(names):
             return [name for name in names if name in scheme]
     return names
 
 
 def is_trigger(name: str) -> bool:
-    return bool(_TRIGGER.match(_PREFIX.sub("", name, count=1)))
+    bare = name[found.end() :] if (found := _PREFIX.match(name)) else name
+    return bool(_TRIGGER.match(bare)) and not _ABOUT_TRIGGER.search(bare.replace("_type", ""))
 
 
 def kinds_by_size(variances: np.ndarray) -> np.ndarray:

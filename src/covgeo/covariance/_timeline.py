@@ -14,7 +14,8 @@ from covgeo.covariance._triggers import as_codes, trigger_events
 # As MNE, EEGLAB, ERPLAB, BrainVision, Nihon Kohden and GDF mark them. A join has no extent,
 # though EEGLAB gives it the duration of what was cut out.
 _JOIN = re.compile(
-    r"edge|(bad )?boundary$|-99$|new segment|dc correction|segment: rec start|32766$", re.IGNORECASE
+    r"edge|(bad )?boundary$|-99(\.0)?$|new segment|dc correction|segment: rec start|32766$",
+    re.IGNORECASE,
 )
 _GAP = re.compile(r"bad_acq_skip|bad_nan", re.IGNORECASE)
 _BAD = re.compile(r"bad", re.IGNORECASE)
@@ -47,22 +48,26 @@ class Timeline(NamedTuple):
 
     def usable(self, first: int, stop: int) -> np.ndarray:
         """Which events give a whole trial from `first` samples after them until before `stop`."""
-        at = self.onsets[:, None]
-        starts, stops = self.stretches.T
+        at, (starts, stops) = self.onsets, self.stretches.T
         # Across a break the time since the event is unknown, so the event counts too.
-        whole = (starts <= at + min(first, 0)) & (at + max(stop, 1) <= stops)
-        spoilt = (self.bad[:, 0] < at + stop) & (at + first < self.bad[:, 1])
-        rejected = (self.rejected[:, 0] <= at) & (at < self.rejected[:, 1])
-        return whole.any(axis=1) & ~spoilt.any(axis=1) & ~rejected.any(axis=1)
+        ends = np.r_[-np.inf, stops][starts.searchsorted(at + min(first, 0), "right")]
+        spoilt = _touch(self.bad, at + first, at + stop) | _touch(self.rejected, at, at + 1)
+        return (at + max(stop, 1) <= ends) & ~spoilt
+
+
+def _touch(spans: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    """Whether any of the `spans` reaches into each interval. An empty span marks its one sample."""
+    begin, end = np.sort(spans[:, 0]), np.sort(np.maximum(spans[:, 1], spans[:, 0] + 1))
+    return begin.searchsorted(stops) > end.searchsorted(starts, "right")
 
 
 def timeline(raw: Any) -> Timeline:
     """The timeline of an MNE `Raw`, from its annotations and its trigger channels."""
     notes, rate = raw.annotations, raw.info["sfreq"]
-    names = np.array(notes.description.tolist(), str)
+    names, durations = np.array(notes.description.tolist(), str), np.nan_to_num(notes.duration)
     # EEGLAB puts a join halfway between two samples, and it belongs before the later.
     starts = np.floor((notes.onset - raw.first_time) * rate + 0.501).astype(int)
-    spans = np.c_[starts, starts + np.rint(notes.duration * rate).astype(int)]
+    spans = np.c_[starts, starts + np.rint(durations * rate).astype(int)]
     join, gap, bad = (np.array([*map(kind.match, names)], bool) for kind in (_JOIN, _GAP, _BAD))
     from_gdf = _GDF_TRIAL in names or str(raw.filenames[0]).lower().endswith(".gdf")
     rejected = (names == _GDF_REJECTED) & from_gdf
@@ -75,10 +80,14 @@ def timeline(raw: Any) -> Timeline:
     stretches = _between(np.r_[np.c_[joins, joins], spans[gap]], raw.n_times)
 
     marked = ~(join | bad | rejected)
-    events = dict.fromkeys(_pulses(triggers, rate, stretches[:, 0]), 0.0)
-    events |= zip(
-        zip(starts[marked], names[marked], strict=True), notes.duration[marked], strict=True
+    noted = dict(
+        zip(zip(starts[marked], names[marked], strict=True), durations[marked], strict=True)
     )
+    events = noted | {  # a recorder may write a code both ways, a sample or two apart
+        (onset, name): 0.0
+        for onset, name in _pulses(triggers, rate, stretches[:, 0])
+        if not any((onset + shift, name) in noted for shift in range(-2, 3))
+    }
     ordered = sorted(events)
     return Timeline(
         np.array([name for _, name in ordered], str),
@@ -104,13 +113,13 @@ def _pulses(
     triggers: dict[str, np.ndarray], rate: float, joins: np.ndarray
 ) -> list[tuple[int, str]]:
     """An event is named by its code or, where channels disagree on that code, as in "DIN2:1"."""
-    found: dict[int, dict[str, tuple[int, ...]]] = {}
+    found: dict[str, dict[str, tuple[int, ...]]] = {}
     for channel, levels in triggers.items():
         codes, onsets = trigger_events(levels, rate, joins)
         for code in np.unique(codes).tolist():
             found.setdefault(code, {})[channel] = tuple(onsets[codes == code].tolist())
     return [
-        (onset, str(code) if len({*channels.values()}) == 1 else f"{channel}:{code}")
+        (onset, code if len({*channels.values()}) == 1 else f"{channel}:{code}")
         for code, channels in found.items()
         for channel, onsets in channels.items()
         for onset in onsets
@@ -127,7 +136,7 @@ def _between(breaks: np.ndarray, length: int) -> np.ndarray:
 def _whole_trials(marks: np.ndarray, trial_starts: np.ndarray, length: int) -> np.ndarray:
     """GDF marks a rejected trial at its start, before the cue, and not always with a duration."""
     if not len(trial_starts):
-        return np.c_[marks[:, 0], np.maximum(marks[:, 1], marks[:, 0] + 1)]
+        return marks
     edges = np.r_[0, trial_starts, length + 1]
     trial = np.searchsorted(edges, marks[:, 0], side="right")
     return np.c_[edges[trial - 1], edges[trial]]
@@ -157,5 +166,5 @@ def classes_of(names: Sequence[str] | np.ndarray, wanted: Sequence[str]) -> np.n
 
 
 def _loose_tags(name: str) -> set[str]:
-    """BrainVision's "Stimulus/S  1" can be typed as s1."""
-    return set("".join(name.casefold().split()).split("/"))
+    """BrainVision's "Stimulus/S  1" can be typed as s1, and EEGLAB's "1.0" as 1."""
+    return {tag.removesuffix(".0") for tag in "".join(name.casefold().split()).split("/")}

@@ -3,6 +3,7 @@
 import numpy as np
 
 _SETTLING = 5e-4  # seconds, or one sample, within which the lines of a port all switch
+_RESTLESS = 0.6  # a channel that changes at more of its samples is analogue, and has no codes
 _MOSTLY = 2 / 3  # of the time
 
 
@@ -15,13 +16,16 @@ def as_codes(samples: np.ndarray) -> np.ndarray:
 def trigger_events(
     levels: np.ndarray, rate: float, joins: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The codes and the samples of the events: each step to a level other than the resting one.
+    """The names and the samples of the events: each step to a level other than the resting one.
 
-    `joins` are the samples at which the recording starts or goes on after a break.
+    `joins` are the samples at which the recording starts or goes on after a break. A step from
+    a rest of 128 to 129 could mean either 129 or 1, so it is named "129/1" and answers to both.
     """
     onsets, codes = _settled(levels, max(1, int(_SETTLING * rate)))
+    if len(onsets) > _RESTLESS * len(levels) and len(np.unique(codes)) > 2:
+        return np.zeros(0, str), np.zeros(0, int)
     lengths = np.diff(onsets, append=len(levels))
-    codes = _from_rest(codes, lengths)
+    codes, held = _from_rest(codes, lengths)
     around = np.pad(codes, (3, 1))
     before = around[2:-2], around[1:-3], around[:-4]
     ends = around[4:] == 0
@@ -32,7 +36,8 @@ def trigger_events(
     longest = lengths[(codes != 0) & ~first].max(initial=0)
     stale = first & ~(ends & (lengths <= longest))
     events = (codes != 0) & ~resumed & ~stale
-    return codes[events], onsets[events]
+    names = [f"{code | held}/{code}" if held else str(code) for code in codes[events].tolist()]
+    return np.array(names, str), onsets[events]
 
 
 def _settled(levels: np.ndarray, brief: int) -> tuple[np.ndarray, np.ndarray]:
@@ -52,16 +57,25 @@ def _settled(levels: np.ndarray, brief: int) -> tuple[np.ndarray, np.ndarray]:
     return onsets[~passing], codes[~passing]
 
 
-def _from_rest(codes: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The codes with the resting level as 0, and without the bits of inputs that stay high."""
-    if codes.all():
-        codes = codes & ~(np.bitwise_and.reduce(codes) & ~0xFF)
-    if not codes.all():
-        return codes
-    levels, which = np.unique(codes, return_inverse=True)
-    times = np.bincount(which, lengths)
-    resting = codes == (rest := levels[times.argmax()])
-    between_all = len(levels) > 2 and (resting[1:] | resting[:-1]).all()
-    if not (between_all or times.max() > _MOSTLY * times.sum()):
-        return codes  # each code is held until the next
-    return codes & ~rest if (codes & rest == rest).all() else np.where(resting, 0, codes)
+def _from_rest(codes: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, int]:
+    """The codes with the resting level as 0, and the bits of the low byte that it took away.
+
+    A port shows 0 until it is first written to, whatever its resting level then is.
+    """
+    inner = slice(int(codes[0] == 0), len(codes) - int(codes[-1] == 0))
+    if len(codes[inner]) < 2 or not codes[inner].all():
+        return codes, 0
+    # The inputs of the high byte stay high where nothing is plugged in.
+    stuck = np.bitwise_and.reduce(codes[inner]) & ~0xFF
+    if not (codes := codes & ~stuck)[inner].all():
+        return codes, 0
+    levels, which = np.unique(codes[inner], return_inverse=True)
+    times = np.bincount(which, lengths[inner])
+    resting = codes == (rest := int(levels[times.argmax()]))
+    between_all = len(levels) > 2 and (resting[inner][1:] | resting[inner][:-1]).all()
+    signs = between_all, times.max() > _MOSTLY * times.sum()
+    if not (all(signs) or (resting[0] and any(signs))):
+        return codes, 0  # each code is held until the next
+    if (codes[inner] & rest == rest).all():
+        return codes & ~rest, rest
+    return np.where(resting, 0, codes), 0

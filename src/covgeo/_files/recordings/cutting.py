@@ -1,6 +1,7 @@
 """From a continuous recording to filtered trials."""
 
 import logging
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from covgeo.covariance._engine import Timeline
 
 Interval = tuple[float, float]
 
+_MOST = 2 * 10**9  # values: an hour of 306 channels at 1 kHz is half as many
 _BRIEF = 0.5  # seconds: a shorter annotation marks a moment, and not the extent of a trial
 _log = logging.getLogger("covgeo")
 
@@ -47,6 +49,11 @@ def usual_window(recordings: Sequence[Recording]) -> Interval:
             "as in --window 0.5 3.5."
         )
     _log.info("No --window given: using the %g s that the events last.", shortest)
+    for _, raw, events in recordings:
+        # The sample that closes the window belongs to what follows, which may be a break.
+        length = round(shortest * (rate := raw.info["sfreq"]))
+        if (events.usable(0, length) & ~events.usable(0, length + 1)).any():
+            return 0.0, (length - 1) / rate
     return 0.0, shortest
 
 
@@ -58,7 +65,13 @@ def cut(recording: Recording, bands: Sequence[Interval], window: Interval) -> Tr
     first, stop = round(window[0] * rate), round(window[1] * rate) + 1
     events = _one_at_a_time(events, name)
     shape = len(events.onsets), len(bands), len(raw.ch_names), stop - first
+    if max(math.prod(shape[2:]) * shape[0] * (1 + len(bands)), shape[2] * raw.n_times) > _MOST:
+        raise ValueError(
+            f"{name} has {shape[2]:,} channels of {raw.n_times:,} samples and {shape[0]:,} trials "
+            f"of {shape[3]:,}. The limit is {_MOST:,} values in either, with all bands."
+        )
     check_fits((shape[0], shape[1] + 1, *shape[2:]), f"The trials of {name}", "Shorten --window.")
+    check_fits((shape[2], raw.n_times), name, "Use fewer channels, or a lower sampling rate.")
     with reading(name), quiet():
         signals = raw.get_data()
     events = events.without_gaps(signals)

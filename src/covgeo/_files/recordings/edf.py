@@ -28,21 +28,22 @@ def read_edf(path: Path) -> Any:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Omitted .* annotation")
         raw = mne.io.read_raw(path, encoding="latin1", stim_channel=stim)
-        triggers = trigger_channels(raw.info)
-        alone = [
-            mne.io.read_raw(path, encoding="latin1", stim_channel=stim, include=[name])
-            for name in triggers
-        ]
+        triggers = {
+            name: mne.io.read_raw(path, encoding="latin1", stim_channel=stim, include=[name])
+            for name in trigger_channels(raw.info)
+        }
     rate = raw.info["sfreq"]
     if records := _annotation_records(path):
         raw.set_annotations(_annotations(records, raw.n_times // len(records), rate, path))
-    for trigger in alone:
-        if trigger.info["sfreq"] < rate and "stim" not in trigger:  # resampling would make it ring
-            pulses = timeline(trigger.set_annotations(None))
-            raw.annotations.append(
-                pulses.onsets / trigger.info["sfreq"], pulses.durations, pulses.names
+    for name, alone in triggers.items():
+        # Among the others, a slower channel would be resampled and ring, and millivolts scaled.
+        milli, own_rate = raw._orig_units.get(name) == "mV", alone.info["sfreq"]
+        if (milli or own_rate < rate) and "stim" not in alone:
+            pulses = timeline(
+                mne.io.RawArray(alone.get_data() * (1000 if milli else 1), alone.info)
             )
-            raw.drop_channels(trigger.ch_names)
+            raw.annotations.append(pulses.onsets / own_rate, pulses.durations, pulses.names)
+            raw.drop_channels([name])
     return raw
 
 

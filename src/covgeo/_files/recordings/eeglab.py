@@ -5,28 +5,26 @@ from typing import Any
 
 import numpy as np
 
-from covgeo._files.arrays import read_arrays
+from covgeo._files.toolboxes import Struct, locking_events
 
 
-def locking_events(epochs: Any, path: Path) -> list[str]:
+def classes_at_zero(epochs: Any, path: Path) -> np.ndarray:
     """MNE names an epoch after all events inside it, but its class is the one at time zero."""
     import mne
 
     notes, rate = mne.read_annotations(path), epochs.info["sfreq"]
-    zeros = np.arange(len(epochs)) * len(epochs.times) / rate - epochs.tmin
-    at_zero = (notes.description[abs(notes.onset - zero) < 1.5 / rate] for zero in zeros)
-    return ["/".join(sorted(set(names))) for names in at_zero]
+    names, zero = np.array(notes.description.tolist(), str), -epochs.tmin * rate
+    return locking_events(names, notes.onset * rate, len(epochs), len(epochs.times), zero)
 
 
-def read_struct(path: Path) -> Any:
-    """A continuous recording from the struct `EEG`, saved in a .mat file."""
+def raw_of_struct(struct: Struct) -> Any:
+    """A continuous recording that was saved in a .mat file, which MNE's reader does not take."""
     import mne
 
-    arrays = read_arrays(path)
-    if "event_samples" not in arrays:
-        raise ValueError("it holds no EEGLAB struct with continuous data and events")
-    signals, rate = arrays["data"], arrays["srate"].item()
-    names = arrays["ch_names"].tolist() if "ch_names" in arrays else len(signals)
-    raw = mne.io.RawArray(1e-6 * signals.astype(float), mne.create_info(names, rate, "eeg"))
-    onsets, durations = arrays["event_samples"].T / rate
-    return raw.set_annotations(mne.Annotations(onsets, durations, arrays["event_names"]))
+    signals, rate = struct.arrays[struct.key], float(struct.vector("srate")[0])
+    channels, brain = struct.channels(), struct.brain_channels()
+    kinds = ["eeg" if name in brain else "misc" for name in channels]
+    info = mne.create_info(channels or len(signals), rate, kinds or "eeg")
+    names, places, durations = struct.events()
+    raw = mne.io.RawArray(1e-6 * signals.astype(float), info)  # from microvolts
+    return raw.set_annotations(mne.Annotations(places / rate, durations / rate, names))

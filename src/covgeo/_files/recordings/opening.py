@@ -1,6 +1,6 @@
 """Choosing the reader for a file, and keeping the brain's channels of what it gives."""
 
-import logging
+import gzip
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,72 +9,108 @@ from typing import Any
 import numpy as np
 
 from covgeo._errors import needs_extra
-from covgeo._files.arrays import reading
+from covgeo._files.arrays import ARRAY_SUFFIXES, read_arrays, reading
+from covgeo._files.matlab import variables
+from covgeo._files.members import check_unpacked, most_unpacked
 from covgeo._files.recordings.bids import with_sidecars
 from covgeo._files.recordings.cutting import Recording
 from covgeo._files.recordings.edf import read_edf
-from covgeo._files.recordings.eeglab import locking_events, read_struct
+from covgeo._files.recordings.eeglab import classes_at_zero, raw_of_struct
+from covgeo._files.recordings.headbands import read_table
 from covgeo._files.recordings.quiet import quiet
 from covgeo._files.recordings.xdf import read_xdf
-from covgeo._files.trials import Trials, chosen_channels
-from covgeo.covariance._engine import brain_channels, timeline
+from covgeo._files.streams import STANDARD
+from covgeo._files.toolboxes import structs
+from covgeo._files.trials import Trials, chosen_channels, read_trials
+from covgeo.covariance._engine import borne_out, brain_channels, timeline
 
-_log = logging.getLogger("covgeo")
 
+def open_recording(path: Path, *, rate: float | None = None, stream: str | None = None) -> Any:
+    """An MNE `Raw` with all its channels if the file is continuous, or else its `Trials`.
 
-def open_raw(path: Path, *, rate: float | None = None, stream: str | None = None) -> Any:
-    """A continuous recording as an MNE `Raw`, for `timeline` and `brain_channels`.
-
-    `rate` is for a table without times, and `stream` names one of several in an XDF file.
+    `rate` is for a file that lacks one, and `stream` names one of several in an XDF file.
     """
-    with _reading(path) as mne:
-        found = _opened(path, rate, stream)
-    if isinstance(found, mne.BaseEpochs):
-        raise ValueError(f"{path} holds epochs, and a continuous recording is needed.")
-    return found
+    found = _contents(path, (), None, rate, stream)
+    return found.pick(found.brain) if isinstance(found, Trials) and found.brain else found
 
 
 def read_recording(
     path: Path,
     *,
+    names: Sequence[str | None] = (),
+    groups: str | None = None,
     channels: Sequence[str] | None = None,
     rate: float | None = None,
     stream: str | None = None,
-    groups: str | None = None,
 ) -> Recording | Trials:
-    """A file's brain channels, or else `channels`. `groups` is a column of epochs' metadata."""
+    """A file's brain channels, or else `channels`. `names` and `groups` are for `read_trials`."""
+    found = _contents(path, names, groups, rate, stream)
+    if not isinstance(found, Trials):
+        chosen = chosen_channels(path, found.ch_names, channels or brain_channels(found.info))
+        with _reading(path):
+            events = timeline(found)
+            return Recording(str(path), found.pick(chosen), events)
+    if not channels and found.brain is None:
+        return found
+    if not found.channels:
+        raise ValueError(f"--channel needs the channels' names. Add 'ch_names' to {path}.")
+    return found.pick(chosen_channels(path, found.channels, channels or found.brain or []))
+
+
+def holds_arrays(path: Path) -> bool:
+    return path == STANDARD or path.is_fifo() or path.suffix.lower() in ARRAY_SUFFIXES
+
+
+def _contents(
+    path: Path,
+    names: Sequence[str | None],
+    groups: str | None,
+    rate: float | None,
+    stream: str | None,
+) -> Any:
+    if holds_arrays(path):
+        found = structs(arrays := read_arrays(path))
+        if any(names) or [struct.continuous for struct in found] != [True]:
+            array, labels, axes = names or (None, None, None)
+            trials = read_trials(arrays, array, labels, axes, groups)
+            return trials._replace(rate=trials.rate or rate)
+    elif any(names):
+        raise ValueError(f"--array, --labels and --axes are for .npz, .npy and .mat, not {path}.")
     with _reading(path) as mne:
-        found = _opened(path, rate, stream)
-        events = None if isinstance(found, mne.BaseEpochs) else timeline(found)
-    names = chosen_channels(path, found.ch_names, channels or brain_channels(found.info))
-    metadata = getattr(found, "metadata", None)
+        opened = raw_of_struct(found[0]) if holds_arrays(path) else _opened(path, rate, stream)
+    metadata = getattr(opened, "metadata", None)
     if groups and (metadata is None or groups not in metadata):
         raise ValueError(
             f"--groups: {path} has no column {groups!r} in its metadata. "
             "To keep each file whole, give --groups file."
         )
     with _reading(path):
-        found.pick(names)
-        if events is not None:
-            return Recording(str(path), found, events)
-        # MNE widens what was stored in at most 24 bits, which would pass rounding off as signal.
-        values = found.get_data().astype(np.float32)
-        return Trials(
-            "epochs",
-            values,
-            True,
-            _event_names(found, path),
-            groups=found.metadata[groups].to_numpy(str) if groups else None,
-            rate=found.info["sfreq"],
-            start=found.tmin,
-            channels=names,
-            kinds=found.get_channel_types(),
-        )
+        return _trials(opened, path, groups) if isinstance(opened, mne.BaseEpochs) else opened
+
+
+def _trials(epochs: Any, path: Path, groups: str | None) -> Trials:
+    # MNE widens what was stored in at most 24 bits, which would pass rounding off as signal.
+    values, brain = epochs.get_data(copy=False).astype(np.float32), brain_channels(epochs.info)
+    # Events count the recording's samples, also after the epochs were decimated or resampled.
+    onsets = np.rint(epochs.events[:, 0] * epochs.info["sfreq"] / epochs._raw_sfreq).astype(int)
+    return Trials(
+        "epochs",
+        values,
+        True,
+        _event_names(epochs, path),
+        groups=epochs.metadata[groups].to_numpy(str) if groups else None,
+        rate=epochs.info["sfreq"],
+        start=epochs.tmin,
+        channels=epochs.ch_names,
+        kinds=epochs.get_channel_types(),
+        onsets=borne_out(values, onsets),
+        brain=brain,
+    )
 
 
 @contextmanager
 def _reading(path: Path) -> Iterator[Any]:
-    with needs_extra("eeg", f"{path} is not an .npz, .npy or .mat file. Reading a recording"):
+    with needs_extra("eeg", f"Reading {path} as a recording"):
         import mne
 
         with reading(f"{path} as a recording"), quiet():
@@ -85,6 +121,7 @@ def _opened(path: Path, rate: float | None, stream: str | None) -> Any:
     import mne
 
     name = path.name.lower()
+    _check_unpacked(path, name)
     # These formats hold either kind, and each of MNE's readers refuses the other.
     with suppress(ValueError):
         if name.endswith((".fif", ".fif.gz")):
@@ -95,11 +132,25 @@ def _opened(path: Path, rate: float | None, stream: str | None) -> Any:
         raw = read_edf(path)
     elif name.endswith((".xdf", ".xdfz", ".xdf.gz")):
         raw = read_xdf(path, stream)
-    elif name.endswith(".mat"):
-        raw = read_struct(path)
+    elif name.endswith((".csv", ".tsv", ".txt")) and not _is_boxy(path):
+        raw = read_table(path, rate)
     else:
         raw = _read_by_mne(path)
     return with_sidecars(raw, path)
+
+
+def _check_unpacked(path: Path, name: str) -> None:
+    if name.endswith(".set"):
+        check_unpacked(sum(variable[-1] for variable in variables(path)), path)
+    if name.endswith((".gz", ".xdfz")):
+        with gzip.open(path) as file:
+            check_unpacked(file.seek(most_unpacked(path) + 1), path)
+
+
+def _is_boxy(path: Path) -> bool:
+    """The one text format that MNE reads."""
+    with path.open("rb") as file:
+        return b"BOXY.EXE" in file.read(100)
 
 
 def _read_by_mne(path: Path) -> Any:
@@ -121,6 +172,6 @@ def _event_names(epochs: Any, path: Path) -> np.ndarray:
     labels = [names[code] for code in epochs.events[:, 2]]
     if path.suffix.lower() == ".set":
         labels = [
-            own or name for own, name in zip(locking_events(epochs, path), labels, strict=True)
+            own or name for own, name in zip(classes_at_zero(epochs, path), labels, strict=True)
         ]
     return np.array(labels)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 _DEALT_WITH = (
     ".*(naming conventions|has multiple events|'boundary' events|be preloaded"
-    "|different (high|low)pass|expanding outside the data range)"
+    "|different (high|low)pass|expanding outside the data range|chronologically)"
 )
 
 

@@ -9,7 +9,7 @@ from scipy.ndimage import maximum_filter1d, minimum_filter1d
 from covgeo.covariance._engine import electrodes
 
 _AROUND = 32  # samples on either side of a break, which is more than a packet holds
-_WHOLE = 0.005  # a rate this near to a whole number of hertz is that number, by another clock
+_DRIFT = 0.005  # between the clocks of a headband and a computer
 _log = logging.getLogger("covgeo")
 
 
@@ -55,9 +55,13 @@ def clock_of(stamps: np.ndarray) -> Clock:
             for x in (np.arange(count), stamps - stamps[0])
         )
         period = places @ offsets / (places @ places)
-    rate = 1 / period
-    whole = abs(round(rate) - rate) < _WHOLE * rate
-    return Clock(stamps - offsets + period * places, joins, float(round(rate) if whole else rate))
+    return Clock(stamps - offsets + period * places, joins, _nominal(1 / period))
+
+
+def _nominal(rate: float) -> float:
+    """The roundest rate that this could be, by another clock."""
+    round_ones = [2 ** round(np.log2(rate)), *(step * round(rate / step) for step in (50, 5, 1))]
+    return float(next((each for each in round_ones if abs(each - rate) < _DRIFT * rate), rate))
 
 
 def raw_of(

@@ -38,7 +38,8 @@ def make_folds(trials: Trials, plan: Plan) -> Folds:
     if trials.labels is None:
         raise ValueError(
             "DATA has no array 'labels', with one class for each matrix. "
-            "If it has another name, give that with --labels."
+            "If it has another name, give that with --labels, as in --labels y_train or, for the "
+            "first column of a table, --labels trialinfo:1."
         )
     names = class_names(trials.labels)
     codes = np.searchsorted(names, trials.labels)

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from covgeo import spd
+from covgeo._arrays.memory import check_fits
 from covgeo._errors import NotPositiveDefiniteError, spelling
 from covgeo._files.streams import STANDARD, is_piped
-from covgeo._files.trials import Trials
+from covgeo._files.trials import MOST_TRIALS, Trials
 from covgeo._workflows.trials.pooling import read_pooled
 from covgeo.covariance import region_covariances
 from covgeo.covariance._engine import (
@@ -27,7 +28,7 @@ from covgeo.covariance._engine import (
 )
 from covgeo.spd._engine import as_any_set
 
-_MOST_CLASSES = 1000
+_MOST_CLASSES, _MOST_ROWS, _MOST_ENTRIES = 1000, 4096, 10**9
 _MOST_DRAWN = 1000  # matrices in the picture of the distance table
 _log = logging.getLogger("covgeo")
 
@@ -72,12 +73,22 @@ def load_trials(
     if not paths and (given := [name for name, value in choice.items() if value]):
         raise ValueError(f"--{given[0]} needs a DATA file.")
     trials = read_pooled(paths, **choice) if paths else _digits()
-    if trials.doubt:
-        raise ValueError(trials.doubt)
+    _check_size(trials)
     if trials.are_epochs:
         refuse_non_finite(trials.values, trials.name)
         _log.info("Read {:,} epochs of {:,} channels and {:,} times.".format(*trials.values.shape))
     return trials, Recipe(estimator, regularize, project)
+
+
+def _check_size(trials: Trials) -> None:
+    count, order = trials.values.shape[:2]
+    order *= 1 if trials.bands is None else trials.bands.shape[1]
+    if count > MOST_TRIALS or order > _MOST_ROWS or count * order**2 > _MOST_ENTRIES:
+        raise ValueError(
+            f"DATA gives {count:,} matrices of {order:,}×{order:,}. The limits are {MOST_TRIALS:,} "
+            f"matrices, {_MOST_ROWS:,} rows in each and {_MOST_ENTRIES:,} entries in all."
+        )
+    check_fits((3, count, order, order), "The matrices and their factors", "Use fewer trials.")
 
 
 def _digits() -> Trials:

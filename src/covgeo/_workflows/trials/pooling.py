@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,15 @@ import numpy as np
 
 from covgeo import estimators
 from covgeo._errors import spelling
-from covgeo._files.arrays import ARRAY_SUFFIXES
-from covgeo._files.recordings import Interval, Recording, cut, read_recording, usual_window
-from covgeo._files.streams import STANDARD
-from covgeo._files.trials import Trials, chosen_channels, read_trials
+from covgeo._files.recordings import (
+    Interval,
+    Recording,
+    cut,
+    holds_arrays,
+    read_recording,
+    usual_window,
+)
+from covgeo._files.trials import Trials
 from covgeo.covariance._engine import classes_of, event_listing
 
 _log = logging.getLogger("covgeo")
@@ -47,14 +53,20 @@ def read_pooled(
         dict.fromkeys(name.strip() for each in channel or [] for name in each.split(","))
     )
     by_file, groups = groups == "file", None if groups == "file" else groups
-    files = [
-        (path, _open(path, (array, labels, axes), groups, channels, rate, stream)) for path in paths
-    ]
+    read = partial(
+        read_recording,
+        names=(array, labels, axes),
+        groups=groups,
+        channels=channels,
+        rate=rate,
+        stream=stream,
+    )
+    files = [(path, read(path)) for path in paths]
     if event:
         files = _with_events(files, event)
     elif any(isinstance(file, Recording) for _, file in files):
         raise ValueError(f"Choose the classes with --event NAME for each. {_listed(files)}")
-    elif not all(map(_holds_arrays, paths)):
+    elif not all(map(holds_arrays, paths)):
         _log.info("No --event given: each is a class. %s", _listed(files))
     bands = list(dict.fromkeys(band or []))
     raws = [file for _, file in files if isinstance(file, Recording)]
@@ -62,33 +74,6 @@ def read_pooled(
     parts = [(path, _epoched(path, file, bands, window)) for path, file in files]
     return _pooled(
         [(path, part._replace(groups=None) if by_file else part) for path, part in parts]
-    )
-
-
-def _holds_arrays(path: Path) -> bool:
-    return path == STANDARD or path.is_fifo() or path.suffix.lower() in ARRAY_SUFFIXES
-
-
-def _open(
-    path: Path,
-    names: tuple[str | None, str | None, str | None],
-    groups: str | None,
-    channels: list[str],
-    rate: float | None,
-    stream: str | None,
-) -> Recording | Trials:
-    if not _holds_arrays(path):
-        if any(names):
-            raise ValueError(
-                f"--array, --labels and --axes are for .npz, .npy and .mat, not {path}."
-            )
-        return read_recording(path, channels=channels, rate=rate, stream=stream, groups=groups)
-    trials = read_trials(path, *names, groups)
-    trials = trials._replace(rate=trials.rate or rate)
-    if channels and not trials.channels:
-        raise ValueError(f"--channel needs the channels' names. Add 'ch_names' to {path}.")
-    return (
-        trials.pick(chosen_channels(path, trials.channels or [], channels)) if channels else trials
     )
 
 
