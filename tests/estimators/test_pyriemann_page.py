@@ -134,9 +134,10 @@ def complex_shrinkage(peer, epochs, **_):
         stacked = peer.Covariances(name).transform(np.concatenate([signals.real, signals.imag], 1))
         assert_allclose(theirs.real, stacked[:, :4, :4] + stacked[:, 4:, 4:])
         assert not np.allclose(ours, theirs, rtol=1e-4)
-        phases = np.exp(1j * np.arange(4))[:, None]
-        turned = estimators.Covariances(name).transform(phases * signals)
-        assert_allclose(turned, phases * ours * phases.conj().T)
+    sample = covariance.covariances(signals)[0]
+    norm, trace = np.linalg.norm(sample) ** 2, sample.trace().real
+    amount = min((norm + trace**2) / 51 / (norm - trace**2 / 4), 1)
+    assert_allclose(ours[0], (1 - amount) * sample + amount * trace / 4 * np.eye(4))
 
 
 @difference("`tsupdate=True` under")
