@@ -43,6 +43,7 @@ KINDS = {
     "procrustes": ("estimators", "Procrustes"),
     "process_monitor": ("estimators", "ProcessMonitor"),
     "ssvep_classifier": ("estimators", "SSVEPClassifier"),
+    "decoder": ("estimators", "Decoder"),
     "patch_mixture": ("vision", "PatchMixture"),
 }
 FOREIGN_NAMES = "scikit-learn's " + ", ".join(name for _, name in FOREIGN_KINDS.values())

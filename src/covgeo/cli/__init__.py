@@ -11,7 +11,17 @@ import typer
 from covgeo import __version__
 from covgeo.cli._shell import guarded
 
-_COMMANDS = ["classify", "cluster", "distances", "outliers", "monitor", "merge", "adapt", "inspect"]
+_COMMANDS = [
+    "classify",
+    "decode",
+    "cluster",
+    "distances",
+    "outliers",
+    "monitor",
+    "merge",
+    "adapt",
+    "inspect",
+]
 
 
 def _show_version(asked: bool) -> None:
@@ -30,7 +40,7 @@ def _options(
 
 def _application() -> typer.Typer:
     application = typer.Typer(
-        help="Covariance geometry: classify, cluster, compare, flag, monitor, adapt and inspect.",
+        help="Covariance geometry: classify, decode, cluster, flag, monitor, adapt and inspect.",
         callback=_options,
         no_args_is_help=True,
         add_completion=False,

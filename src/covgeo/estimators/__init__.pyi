@@ -1,3 +1,4 @@
+from ._decoding.decoder import Decoder as Decoder
 from ._learning.large_margin import LargeMarginMetric as LargeMarginMetric
 from ._learning.trace_ratio import TraceRatioMetric as TraceRatioMetric
 from ._outliers.detector import OutlierDetector as OutlierDetector

@@ -1,0 +1,1 @@
+"""What `covgeo decode` does, on recordings and on live streams."""

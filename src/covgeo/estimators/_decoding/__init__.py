@@ -1,0 +1,1 @@
+"""From EEG, recorded or live, to decisions."""
