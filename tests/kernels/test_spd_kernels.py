@@ -103,6 +103,30 @@ def test_jacobi_equals_lapack(rng):
         assert_allclose(right @ right.mT - np.eye(n), 0, atol=1e-13)
 
 
+def test_rotations_equal_lapack_and_bound_the_rcond(rng):
+    for n, count in SIZES:
+        A = rng.standard_normal((count, n, n)) * 10.0 ** rng.integers(-290, 290, (count, 1, 1))
+        (left, values, right), (turns, rcond) = np.linalg.svd(A), decompose.rotations(A)
+        assert (abs(turns - left @ right).max((1, 2)) < 1e-14 + 4e-16 / rcond).all()
+        assert (rcond < 2 * values[:, -1] / values[:, 0]).all()
+
+
+def test_rotations_cope_with_split_repeated_and_singular_matrices():
+    eye = np.eye(9)
+    turns = np.array([eye, -eye, eye[::-1], np.roll(eye, 1, 0)])
+    for stretch in eye, np.diag(np.geomspace(1, 1e-9, 9)), eye + 1e-170 * np.ones((9, 9)):
+        assert_allclose(decompose.rotations(turns @ stretch)[0], turns, atol=1e-14)
+    assert (decompose.rotations(np.array([0 * eye, np.ones((9, 9))]))[1] < 1e-15).all()
+
+
+def test_bures_wasserstein_tables_equal_lapack(rng):
+    for n, count in [*SIZES, (129, 8)]:
+        P, Q = wishart(rng, 1, n), 2 * wishart(rng, count, n)
+        cross = np.linalg.svdvals(np.linalg.cholesky(P).mT @ np.linalg.cholesky(Q)).sum(1)
+        (found,) = spd.pairwise_distances(P, Q, "bures_wasserstein", squared=True)
+        assert_allclose(found, (P + Q).trace(0, 1, 2) - 2 * cross, atol=2e-14 * n, rtol=0)
+
+
 def test_airm_tables_and_pairs_equal_lapack(rng):
     for n, count in [*SIZES, (129, 8), (256, 8)]:
         P, Q = wishart(rng, min(count, 2), n), wishart(rng, 24 + count, n)

@@ -110,6 +110,25 @@ def test_airm_is_accurate_at_every_separation(n, rng, path):
         assert_allclose(spd.distance(P, Q), exact_airm(P, Q)[0], rtol=1e-11)
 
 
+@mpmath.workdps(140)
+def exact_bures_wasserstein(P, Q):
+    P, Q = mpmath.matrix(P.tolist()), mpmath.matrix(Q.tolist())
+    root = mpmath.cholesky(P, tol=0)
+    values = mpmath.eigsy(root.T * Q * root, eigvals_only=True)
+    terms = (P[k, k] + Q[k, k] - 2 * mpmath.sqrt(abs(value)) for k, value in enumerate(values))
+    return float(mpmath.sqrt(sum(terms)))
+
+
+@pytest.mark.parametrize("units", [1.0, 1e-300, 1e300, MIXED_UNITS])
+def test_bures_wasserstein_is_accurate_at_every_separation(units, rng, path):
+    """The sweep crosses from the difference of the factors to that of the traces."""
+    P, other = in_units(wishart(rng, 2, 6), units * np.ones(6))
+    Q = P + np.geomspace(1e-8, 1, 25)[:, None, None] * (other - P)
+    expected, name = [exact_bures_wasserstein(P, each) for each in Q], "bures_wasserstein"
+    for found in spd.distance(P, Q, name), spd.pairwise_distances([P], Q, name)[0]:
+        assert_allclose(found, expected, rtol=1e-12, atol=1e-15 * np.sqrt(P.trace()))
+
+
 @pytest.mark.parametrize("scale", [1e-150, 1e-60, 1e150])
 def test_pairs_very_far_apart_get_exact_answers(scale, path):
     P, Q = A * scale, A / scale

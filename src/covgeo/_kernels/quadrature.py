@@ -10,15 +10,17 @@ import math
 import numpy as np
 
 
-def tail_rule(step: float, size: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
+def tail_rule(step: float, size: int, power: float = 1) -> tuple[tuple[float, ...], ...]:
     """Nodes and weights with Σ w g(x) ≈ g(1) + g(r) + g(r²) + ..., where r = exp(-step).
 
-    g must be smooth and vanish at 0. This is Golub and Welsch's method: Lanczos on the measure
-    with mass rʲ at rʲ.
+    g(x) must be x to this `power`, times a smooth function. This is Golub and Welsch's method:
+    Lanczos on the measure whose mass at each rʲ is that power of it.
     """
-    points = math.exp(-step) ** np.arange(90)
-    basis = np.sqrt(points / points.sum())[:, None]
+    points = math.exp(-step) ** np.arange(round(90 / power))
+    masses = points**power
+    basis = np.sqrt(masses / masses.sum())[:, None]
     for _ in range(size - 1):
         basis = np.linalg.qr(np.column_stack([basis, points * basis[:, -1]])).Q
     nodes, eigenvectors = np.linalg.eigh(basis.T * points @ basis)
-    return tuple(nodes.tolist()), tuple((points.sum() * eigenvectors[0] ** 2 / nodes).tolist())
+    weights = masses.sum() * eigenvectors[0] ** 2 / nodes**power
+    return tuple(nodes.tolist()), tuple(weights.tolist())

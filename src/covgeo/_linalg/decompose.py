@@ -106,6 +106,16 @@ def singular(stack: Array, *, both: bool = False) -> tuple[Array, Array, Array]:
     return found
 
 
+def rotations(stack: Array) -> tuple[Array, Array]:
+    """The orthogonal polar factor of each matrix, and an rcond: the error is under ε / rcond."""
+    if kernel := kernel_for("rotations", stack):
+        found, n = (empty(stack.shape, stack), empty((len(stack),), stack)), stack.shape[-1]
+        kernel(contiguous(stack), *found, workspace(n, 12 * n))
+        return found
+    left, values, right = svd(stack)
+    return left @ right, values[:, -1] / values[:, 0]
+
+
 def svd(matrices: Array) -> tuple[Array, Array, Array]:
     """The library's thin SVD of `(..., m, n)`, whose left vectors are columns."""
     return namespace(matrices).linalg.svd(matrices, full_matrices=False, **_householder(matrices))

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from covgeo._arrays.checks import Source, as_stack, symmetrized
-from covgeo._arrays.coercion import Array, detached, identity, is_tensor, namespace
+from covgeo._arrays.coercion import Array, detached, identity, is_tensor, like, namespace, raw
 from covgeo._linalg.decompose import (
+    LEAST_RCOND,
     TRUSTED_LOG_RCOND,
     TRUSTED_RCOND,
     compose,
@@ -15,6 +16,7 @@ from covgeo._linalg.decompose import (
     gram_eigen,
     logarithm,
     needs_care,
+    rotations,
     singular,
 )
 from covgeo._linalg.factor import Points, factor
@@ -243,14 +245,26 @@ class Polar(SelfAdjoint):
         return solve_lyapunov(stretch, twist - twist.mT) @ turn
 
 
-def polar(matrices: Array) -> Array:
-    """The orthogonal O in A = S O with S positive definite: the nearest one to A."""
-    return Polar()(matrices)[0]
+def polar(matrices: Array, condition: Array) -> Array:
+    """The orthogonal O in A = S O with S positive definite: the nearest one to A.
+
+    `condition` is that of the points behind A. Where the quick method may lose more digits than
+    their rounding has, as with mixed units, Jacobi's takes over.
+    """
+    if is_tracked(matrices):
+        return Polar()(matrices)[0]
+    stack = as_stack(matrices)
+    turns, rcond = rotations(stack)
+    # The error was never seen above a twentieth of its bound.
+    sound = rcond * (1 / TRUSTED_LOG_RCOND + 100 * raw(condition).reshape(-1)) > 1
+    if (steep := ~(sound & (rcond > LEAST_RCOND))).any():
+        turns[steep] = Polar().compute(stack[steep])[0]
+    return like(turns, matrices).reshape(matrices.shape)
 
 
 def symmetric_frame(point: Points) -> Points:
     """The point with its symmetric square root in place of the Cholesky factor."""
-    turn = polar(point.cholesky)
+    turn = polar(point.cholesky, point.condition)
     return replace(point, cholesky=point.cholesky @ turn.mT, inverse=turn @ point.inverse)
 
 

@@ -39,6 +39,8 @@ ROUTES = {
     "airm_table": Row("airm.airm_table", 256),
     "airm_close_pairs": Row("airm.airm_close_pairs", 256),
     "airm_gradients": Row("airm_gradients.airm_gradients", 64),
+    "bures_pairs": Row("polar.bures_pairs", 200),
+    "rotations": Row("polar.rotations", 200),
     "stein_pairs": Row("stein.stein_pairs", 96),
     # On samples the order is the number of features, and they are what fills the lanes.
     "scatter_matrices": Row("samples.scatter_matrices", 192, smallest=WIDTH),

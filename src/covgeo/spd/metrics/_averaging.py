@@ -10,7 +10,7 @@ from covgeo._arrays.coercion import EPSILON, Array, detached
 from covgeo._errors import stopped_short
 from covgeo._linalg.euclidean import norm
 from covgeo._linalg.factor import Points, as_points
-from covgeo._runtime.tiles import matrix_tiles
+from covgeo._runtime.tiles import matrix_tiles, results
 
 TOLERANCE = 1e-9  # of a mean's residual, which has no units
 TOO_UNLIKE = (
@@ -83,10 +83,11 @@ class FixedPoint:
         if self.mean is None:
             return weighted_sum(X.matrices, weights)
         base = as_points(self.mean, "The mean")
-        velocities = (
-            (part, self.metric.log_map(X[part], base)) for part in matrix_tiles(X.matrices)
-        )
-        return sum(weighted_sum(V, weights[part]) for part, V in velocities)
+
+        def tile(part: slice) -> Array:
+            return weighted_sum(self.metric.log_map(X[part], base), weights[part])
+
+        return sum(results(tile, matrix_tiles(X.matrices), weights))
 
     def advance(self, sums: Array) -> "FixedPoint":
         total = symmetrized(sums.reshape(math.isqrt(len(sums)), -1))

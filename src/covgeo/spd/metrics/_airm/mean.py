@@ -14,9 +14,7 @@ from covgeo._arrays.checks import symmetrized
 from covgeo._arrays.coercion import EPSILON, Array, contiguous, identity, namespace
 from covgeo._kernels.loading import WIDTH, workspace
 from covgeo._linalg.decompose import TRUSTED_LOG_RCOND
-from covgeo._linalg.factor import Points, condition_of, factor
-from covgeo._linalg.gaussians import inverse_factor
-from covgeo._linalg.packed import packed, unpacked
+from covgeo._linalg.factor import Points, condition_of, factor, triangular_inverse
 from covgeo._linalg.spectral import gram
 from covgeo._runtime.routes import kernel_for
 from covgeo._runtime.tiles import matrix_tiles, results
@@ -163,9 +161,9 @@ def _move(centre: Points, step: Array) -> tuple[Points, Array]:
     change = eye + small @ (eye + small @ (eye / 2 + small / 6))
     for _ in range(squarings):
         change = change @ change
-    upper, scale = unpacked(inverse_factor(packed(change[None]))[0]), math.exp(share * growth / 2)
-    frame = centre.cholesky @ namespace(step).tril(change @ upper) * scale
-    inverse, matrices = upper.mT @ centre.inverse / scale, gram(frame)
+    lower = namespace(step).linalg.cholesky(change[None]) * math.exp(share * growth / 2)
+    frame, inverse = centre.cholesky @ lower, triangular_inverse(lower) @ centre.inverse
+    matrices = gram(frame)
     return Points(matrices, frame, inverse, condition_of(matrices, inverse)), share * step
 
 

@@ -22,7 +22,7 @@ class Frame(NamedTuple):
 
 
 def frame_at(base: Points) -> Frame:
-    return Frame(base, polar(base.cholesky))
+    return Frame(base, polar(base.cholesky, base.condition))
 
 
 def features(X: Points, frame: Frame, logs: Array = None) -> Array:
