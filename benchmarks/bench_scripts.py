@@ -1,4 +1,8 @@
-"""Whole scripts, from the start of the process to the result, beside the same ones on pyRiemann."""
+"""Whole scripts, from the start of the process to the result, beside the same ones on pyRiemann.
+
+Both run as if torch and Numba were not installed. pyRiemann would import torch without using it,
+and covgeo can then compile nothing, so its first run here is that of a new installation.
+"""
 
 from harness import DATA, duration
 
@@ -8,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 IMPORTS = {
     "covgeo": "from covgeo.estimators import MDM, Covariances, TangentSpace",
@@ -46,25 +51,32 @@ print(np.array(correct(Covariances().fit_transform(epochs.get_data()), epochs.ev
 }
 
 
-def run(library, script, cache):
+def run(library, script, path):
     command = [sys.executable, "-c", IMPORTS[library] + MODELS + script, str(DATA)]
-    environment, start = os.environ | {"NUMBA_CACHE_DIR": cache}, time.perf_counter()
+    environment, start = os.environ | {"PYTHONPATH": path}, time.perf_counter()
     done = subprocess.run(command, check=True, capture_output=True, text=True, env=environment)
     return time.perf_counter() - start, done.stdout.strip()
+
+
+def main(hidden):
+    for module in "torch", "numba":
+        Path(hidden, f"{module}.py").write_text("raise ImportError")
+    path = os.pathsep.join([hidden, *sys.path])
+    print("| Script | First run | Best of two | pyRiemann | Ratio, first run | Correct |")
+    print("|---|--:|--:|--:|--:|---|")
+    for name, script in SCRIPTS.items():
+        turns = [[run(library, script, path) for library in IMPORTS] for _ in range(2)]
+        (first, _), _ = turns[0]
+        (ours, found), (peer, expected) = map(min, zip(*turns, strict=True))
+        if found != expected:
+            raise SystemExit(f"{name}: covgeo gives {found}, and pyRiemann {expected}")
+        times = " | ".join(map(duration, (first, ours, peer)))
+        print(f"| {name} | {times} | {peer / first:.1f} | {found} |", flush=True)
 
 
 if __name__ == "__main__":
     if DATA is None:
         print("COVGEO_DATA is not set, so the whole scripts are left out.")
         sys.exit()
-    print("| Script | First run | Later runs | pyRiemann | Ratio | Correct: MDM, tangent space |")
-    print("|---|--:|--:|--:|--:|---|")
-    for name, script in SCRIPTS.items():
-        with tempfile.TemporaryDirectory() as cache:
-            first, found = run("covgeo", script, cache)
-            turns = [[run(library, script, cache) for library in IMPORTS] for _ in range(3)]
-        (ours, _), (peer, expected) = map(min, zip(*turns, strict=True))
-        if found != expected:
-            raise SystemExit(f"{name}: covgeo gives {found}, and pyRiemann {expected}")
-        times = " | ".join(map(duration, (first, ours, peer)))
-        print(f"| {name} | {times} | {peer / ours:.1f} | {found} |", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        main(folder)

@@ -3,10 +3,8 @@
 from harness import duration, race, relative_error, simulated
 
 # isort: split
-import os
 import subprocess
 import sys
-import tempfile
 import time
 from functools import partial
 
@@ -42,10 +40,10 @@ def sweep(counts):
             print(f"| {name} | {count} |", " | ".join(ratios), "|", flush=True)
 
 
-def python(*arguments, **environment):
+def python(*arguments):
     start = time.perf_counter()
     command = [sys.executable, *arguments]
-    subprocess.run(command, check=True, capture_output=True, env=os.environ | environment)
+    subprocess.run(command, check=True, capture_output=True)
     return time.perf_counter() - start
 
 
@@ -56,9 +54,7 @@ def starting():
         ("covgeo --help", ["-m", "covgeo", "--help"]),
     ):
         print(f"{name}: {duration(min(python(*arguments) for _ in range(5)))}")
-    with tempfile.TemporaryDirectory() as cache:
-        first, later = (python("-m", "covgeo", "classify", NUMBA_CACHE_DIR=cache) for _ in "12")
-    print(f"The demo: {duration(first)} at first and {duration(later)} from the cache")
+    print(f"The demo: {duration(python('-m', 'covgeo', 'classify'))}")
 
 
 if __name__ == "__main__":

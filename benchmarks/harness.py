@@ -1,4 +1,8 @@
-"""Timing beside a peer. Import this first: it puts every library on one thread."""
+"""Timing beside a peer. Import this first: it puts every library on one thread.
+
+Each library takes the best instructions that the processor has. With COVGEO_SIMD=avx2, covgeo and
+its peers are all held to AVX2.
+"""
 
 import os
 import time
@@ -6,6 +10,16 @@ from pathlib import Path
 
 for variable in "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS":
     os.environ[variable] = "1"
+# A setting left in the environment would slow the peer, and flatter covgeo.
+for variable in "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "NPY_DISABLE_CPU_FEATURES":
+    os.environ.pop(variable, None)
+if os.environ.get("COVGEO_SIMD") == "avx2":
+    os.environ |= {
+        "OPENBLAS_CORETYPE": "Haswell",
+        "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+        "ATEN_CPU_CAPABILITY": "avx2",
+        "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    }
 
 import numpy as np  # noqa: E402
 
