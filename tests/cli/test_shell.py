@@ -13,6 +13,8 @@ import pytest
 from typer.testing import CliRunner
 
 import covgeo
+from covgeo._files.streams import is_pipe, is_piped
+from covgeo._files.tables import Table
 from covgeo.cli import _application, main
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
@@ -103,18 +105,18 @@ def test_a_file_sent_to_a_terminal_is_escaped_too(table, capsys, monkeypatch):
     assert capsys.readouterr().out.count(r"\x1b[2J") == 40
 
 
-@pytest.mark.skipif(os.name != "posix", reason="Windows cannot poll a pipe")
-def test_an_open_pipe_that_nobody_writes_to_does_not_hold_up_a_demo(monkeypatch, caplog):
-    from covgeo._files import streams
-
+def test_a_silent_pipe_is_input_and_an_empty_one_is_an_error(monkeypatch):
     reader, writer = os.pipe()
-    monkeypatch.setattr(streams, "_PATIENCE", 0.01)
-    with open(reader) as incoming, open(writer, "w") as outgoing:
+    with open(reader) as incoming:
         monkeypatch.setattr("sys.stdin", incoming)
-        assert not streams.is_piped()
-        assert "give - as the file" in caplog.text
-        print("a,b", file=outgoing, flush=True)
-        assert streams.is_piped()
+        monkeypatch.setattr(incoming.buffer, "seekable", lambda: True)  # as on Windows
+        assert is_piped() and is_pipe(incoming.buffer)
+        os.close(writer)
+        with pytest.raises(ValueError, match="Cannot read -: it is empty"):
+            Table("-")
+    with open(os.devnull) as nothing:
+        monkeypatch.setattr("sys.stdin", nothing)
+        assert not is_piped()
 
 
 def test_the_version_is_printed(cli):

@@ -13,7 +13,9 @@ import pytest
 from numpy.testing import assert_array_equal
 from pyarrow import parquet
 
-from covgeo._files.tables import Reading, Table, sources
+from covgeo._files.tables import Reading, Table, sources, text
+
+pytestmark = pytest.mark.filterwarnings("ignore:.* (Read|Line|The table|No header|In column)")
 
 NAMES = ["heat", "light", "gas"]
 FRAME = pd.DataFrame(np.random.default_rng(0).normal(20, 2, (60, 3)).round(2), columns=NAMES)
@@ -21,7 +23,8 @@ FRAME = pd.DataFrame(np.random.default_rng(0).normal(20, 2, (60, 3)).round(2), c
 
 @pytest.fixture(autouse=True)
 def small_blocks_in_an_empty_folder(monkeypatch, tmp_path):
-    monkeypatch.setattr(sources, "_BLOCK_CELLS", 1)  # 256 rows
+    monkeypatch.setattr(sources, "BLOCK_CELLS", 1)  # 256 rows
+    monkeypatch.setattr(text, "PIECE", 4096)
     monkeypatch.chdir(tmp_path)
 
 
@@ -42,9 +45,9 @@ def holds_the_frame(path, reading=None, frame=FRAME):
 
 def streamed(path, reading=None):
     table = Table(path, reading)
-    chunks = list(table.chunks(table.features))
-    problems = [problem for chunk in chunks for problem in chunk.problems.values()]
-    return np.concatenate([chunk.values for chunk in chunks]), problems
+    blocks = list(table.blocks(table.features))
+    problems = [problem for block in blocks for problem in block.problems.values()]
+    return np.concatenate([block.values for block in blocks]), problems
 
 
 @pytest.mark.parametrize("separator", [",", " ", "\t", ";"])
@@ -164,7 +167,7 @@ def test_a_quoted_cell_may_hold_anything_even_across_blocks(place, note):
 
 
 def test_a_row_whose_cells_may_have_moved_gives_no_numbers():
-    rows = FRAME.to_csv(index=False, sep=" ") + "1.5 2.5\n1.5 2.5 3.5 4.5\n"
+    rows = FRAME.to_csv(index=False, sep=" ") + "21.25 22.25\n1.5 2.5 3.5 4.5\n"
     values, problems = streamed(text_of(rows))
     assert np.isnan(values[60:]).all()
     assert "fewer cells" in problems[0] and "more cells" in problems[1]
@@ -184,7 +187,7 @@ def test_missing_codes_become_gaps(writer):
 
 def test_a_column_that_is_mostly_a_missing_word_is_still_used():
     FRAME.astype(object).assign(gas=["off"] * 40 + [*FRAME.gas[40:]]).to_csv("t.csv", index=False)
-    assert Table("t.csv").features == NAMES[:2]
+    assert np.isnan(streamed("t.csv")[0][:, 2]).sum() == 40
     assert np.isnan(streamed("t.csv", Reading(missing=["off"]))[0][:, 2]).sum() == 40
 
 
@@ -260,9 +263,9 @@ def test_a_workbook_keeps_its_error_cells_ids_and_numbers_typed_as_text():
     for row in ["id", "a", "b"], [7, 1.234, "2,5"], ["#N/A"] * 3, [8, "0,5", 3], [9, 2.5, 4]:
         book.active.append(row)
     book.save("t.xlsx")
-    [chunk] = Table("t.xlsx").chunks(["a", "b"], ["id"])
-    assert_array_equal(chunk.values, [[1.234, 2.5], [np.nan] * 2, [0.5, 3], [2.5, 4]])
-    assert chunk.text == [["7", "#N/A", "8", "9"]]
+    [block] = Table("t.xlsx").blocks(["a", "b"], ["id"])
+    assert_array_equal(block.values, [[1.234, 2.5], [np.nan] * 2, [0.5, 3], [2.5, 4]])
+    assert block.text == [["7", "#N/A", "8", "9"]]
 
 
 def test_a_line_of_too_many_columns_is_refused():

@@ -6,7 +6,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from covgeo._files.tables import Reading, Table, sources
+from covgeo._files.tables import Reading, Table, sources, text
+from covgeo._findings import listening
+
+pytestmark = pytest.mark.filterwarnings("ignore:.* (Read|Line|The table|No header|In column)")
 
 NAMES = ["heat", "load", "count"]
 VALUES = np.column_stack(
@@ -42,13 +45,20 @@ def saved(tmp_path):
 
 def read_table(path, reading=None):
     table = Table(path, reading)
-    values, text = table.read(table.features)
-    return SimpleNamespace(names=table.features, values=values, text=text)
+    values, others = table.read(table.features)
+    return SimpleNamespace(names=table.features, values=values, text=others)
+
+
+def remarks(path):
+    found = []
+    with listening(found.append):
+        read_table(path)
+    return [finding.message.removeprefix(f"{path}: ") for finding in found]
 
 
 def problems(path):
     table = Table(path)
-    return [text for chunk in table.chunks(table.features) for text in chunk.problems.values()]
+    return [why for block in table.blocks(table.features) for why in block.problems.values()]
 
 
 SPELLINGS = {
@@ -117,15 +127,23 @@ def test_a_file_longer_than_the_detectors_sample_is_decoded(saved, encoding):
     assert (table.names, len(table.values)) == (["温度"], 7000)
 
 
-def test_the_choice_between_two_encodings_that_both_fit_is_said_and_can_be_changed(saved):
-    path = saved(lines(names=["Höhe", "Länge", "Größe"]), "cp1252")
-    assert_array_equal(read_table(path).values, VALUES)
-    assert Table(path).remarks == ["Read as gb18030. If names look wrong: --encoding."]
-    assert Table(path, Reading(encoding="cp1252")).features == ["Höhe", "Länge", "Größe"]
+@pytest.mark.parametrize("names", [["Höhe", "Länge", "Größe"], ["Temp °C", "flow", "head"]])
+def test_western_names_are_not_taken_for_chinese(saved, names):
+    path = saved(lines(names=names), "cp1252")
+    assert read_table(path).names == names
+    assert remarks(path) == ["Read as cp1252. If names look wrong: --encoding."]
+
+
+@pytest.mark.parametrize("names", [["Вода", "Темп", "Расход"], ["Температура", "Ток", "Напор"]])
+def test_cyrillic_names_ask_for_the_encoding_and_a_model_remembers_it(saved, names):
+    path = saved(lines(names=names), "cp1251")
+    with pytest.raises(ValueError, match="--encoding"):
+        Table(path)
+    assert Table(path, fitted=Table(path, Reading("cp1251")).reading).features == names
 
 
 def test_a_late_byte_of_another_encoding_asks_for_the_encoding(saved):
-    path = saved(["site,x", *[f"{'a' * 200},1.5"] * 6000, "Köln,2.5"], "cp1252")
+    path = saved(["site,x", *[f"{'a' * 200},1.5"] * 12_000, "Köln,2.5"], "cp1252")
     with pytest.raises(ValueError, match=r"not all utf_8 text\. Give its --encoding"):
         read_table(path)
     assert read_table(path, reading=Reading(encoding="cp1252")).text["site"][-1] == "Köln"
@@ -142,7 +160,7 @@ def test_without_a_header_the_first_row_is_data(saved, rows):
 def test_numbered_columns_are_a_header_and_that_is_said(saved, names):
     path = saved(["Spectra", *lines(names=names)])
     assert_array_equal(read_table(path).values, VALUES)
-    assert "Line 2 was taken as the header" in " ".join(Table(path).remarks)
+    assert "Line 2 was taken as the header" in " ".join(remarks(path))
 
 
 def test_the_header_can_be_given(saved):
@@ -205,13 +223,16 @@ def test_a_number_with_two_readings_is_not_guessed(saved):
 def test_a_column_wholly_in_doubt_is_read_as_decimals_and_that_is_said(saved):
     path = saved(["a;b", "1,234;5", "9,870;6", "2,345;9"])
     assert read_table(path).values[:, 0].tolist() == [1.234, 9.87, 2.345]
-    assert "1,234 was read as a decimal" in Table(path).remarks[0]
+    assert "1,234 was read as a decimal" in remarks(path)[0]
 
 
-def test_a_doubtful_number_after_the_first_rows_is_reported(saved):
-    [problem] = problems(saved(["a;b", *["5;7", "6;3"] * 600, "1.234;2,5"]))
-    assert problem.startswith("row 1201 (line 1202): column 'a' has '1.234'")
-    assert problem.endswith("without --decimal")
+def test_the_whole_column_settles_a_doubtful_number(saved):
+    whole = ["5;7", "6;3"] * 600
+    assert read_table(saved(["a;b", *whole, "1.234;2,5"])).values[-1].tolist() == [1234, 2.5]
+    thousands = ['"1,048",7', '"2,500",3'] * 200_000
+    assert read_table(saved(["a,b", *thousands, '"1,200,000",4'])).values[0, 0] == 1048
+    with pytest.raises(ValueError, match="1,048 could be a decimal"):
+        read_table(saved(["a,b", *thousands, "995,4"]))
 
 
 @pytest.mark.parametrize("row", [1, 2, 30])
@@ -241,7 +262,7 @@ def test_ragged_rows_and_totals_are_reported_not_dropped(saved):
     found = problems(saved([rows[0], ",K,kg,pcs", *rows[1:], total]))
     assert found == ["row 31 (line 33): it is the total of the rows above"]
     assert problems(saved([*rows, "", "s,1.5,2.5", "s,1.5,2,5,7"])) == [
-        "row 31 (line 33): column 'count' is empty",
+        "row 31 (line 33): it seems to be cut short",
         "row 32 (line 34): it has more cells than the table's 4 columns",
     ]
 
@@ -257,7 +278,7 @@ def test_rows_of_units_are_left_out_with_a_remark(saved, units, names, line):
     table = read_table(path, Reading(header=line))
     assert table.names == names
     assert_array_equal(table.values, VALUES)
-    assert "Line 2 was taken as part of the header." in Table(path).remarks
+    assert "taken as part of the header" in remarks(path)[0]
 
 
 @pytest.mark.parametrize(
@@ -272,7 +293,7 @@ def test_a_bad_first_row_is_not_taken_for_units(saved, row):
 def test_an_open_quotation_mark_does_not_swallow_rows(saved):
     rows = lines()
     rows[20] = '"' + rows[20]
-    with pytest.raises(ValueError, match="quotation marks on line 21"):
+    with pytest.raises(ValueError, match=r"\(line 21\): it has a quotation mark that is never"):
         read_table(saved(rows))
 
 
@@ -283,7 +304,7 @@ def test_ids_times_and_counters_are_not_measurements(rng, tmp_path):
     table = Table(tmp_path / "t.csv")
     assert table.features == ["grid", "response_time", "humid"]
     assert table.unused["column_1"] == "a row counter"
-    assert table.unused["nothing"] == "empty in the first 20 rows"
+    assert table.unused["nothing"] == "empty"
 
 
 def test_repeated_names_become_distinct_and_names_match_loosely(saved):
@@ -296,7 +317,8 @@ def test_repeated_names_become_distinct_and_names_match_loosely(saved):
 
 @pytest.mark.parametrize("suffix", ["csv", "xlsx", "parquet", "npy"])
 def test_every_format_streams_the_same_rows_and_problems(suffix, rng, tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "_BLOCK_CELLS", 1)
+    monkeypatch.setattr(sources, "BLOCK_CELLS", 1)  # 256 rows
+    monkeypatch.setattr(text, "PIECE", 4096)
     frame = pd.DataFrame(rng.normal(size=(600, 3)).round(8), columns=NAMES)
     frame.loc[300, "load"] = np.nan
     path = tmp_path / f"t.{suffix}"
@@ -306,9 +328,9 @@ def test_every_format_streams_the_same_rows_and_problems(suffix, rng, tmp_path, 
         "parquet": lambda: frame.to_parquet(path, row_group_size=250),
         "npy": lambda: np.save(path, frame.to_records(index=False)),
     }[suffix]()
-    chunks = list(Table(path).chunks(NAMES))
-    assert len(chunks) >= 3
-    assert_array_equal(np.concatenate([chunk.values for chunk in chunks]), frame)
+    blocks = list(Table(path).blocks(NAMES))
+    assert len(blocks) >= 3
+    assert_array_equal(np.concatenate([block.values for block in blocks]), frame)
     [problem] = problems(path)
     assert problem.startswith("row 301") and "'load'" in problem
 
@@ -334,7 +356,7 @@ def test_a_workbook_is_read_from_its_first_sheet_of_numbers_or_the_one_named(tmp
         pd.DataFrame(VALUES, columns=NAMES).to_excel(book, sheet_name="May", index=False)
         pd.DataFrame(-VALUES, columns=NAMES).to_excel(book, sheet_name="June", index=False)
     assert_array_equal(read_table(path).values, VALUES)
-    assert "sheet 'May' of 3" in Table(path).remarks[0]
+    assert "sheet 'May' of 3" in remarks(path)[0]
     assert_array_equal(read_table(path, reading=Reading(sheet="June")).values, -VALUES)
     with pytest.raises(ValueError, match="no sheet 'July', only notes, May, June"):
         Table(path, Reading(sheet="July"))

@@ -6,10 +6,11 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
-from covgeo._files.streams import STANDARD
+from covgeo._files.streams import STANDARD, named_failures
 
 
 def identity(path: Path) -> object:
@@ -21,8 +22,33 @@ def identity(path: Path) -> object:
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:
-    if Path(path) != STANDARD:
-        _new_draft(path).unlink()
+    """Refuse, before the work, a file that cannot be written or that another program holds."""
+    if Path(path) == STANDARD:
+        return
+    _new_draft(path).unlink()
+    try:
+        with suppress(FileNotFoundError), Path(path).open("r+b") as file:
+            lock(file, path)
+    except PermissionError:  # as Windows says of a file that Excel has open
+        raise PermissionError(f"Cannot write {path}: it is open in another program.") from None
+
+
+def lock(file: IO[bytes], path: str | os.PathLike[str]) -> None:
+    """Be the only writer of a file until it is closed, or this process ends in any way."""
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            file.seek(2**40)  # far beyond the end, since a locked byte cannot even be read
+            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        raise OSError(f"Cannot write {path}: another run is writing it.") from None
+    except OSError:  # some network disks have no locks
+        pass
 
 
 @contextmanager
@@ -34,16 +60,18 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     if Path(path) == STANDARD:
         with tempfile.TemporaryDirectory() as folder:
             (draft := Path(folder, "output")).touch()
-            yield draft
+            with named_failures(draft):
+                yield draft
             with draft.open("rb") as written:
                 shutil.copyfileobj(written, sys.stdout.buffer)
             sys.stdout.buffer.flush()
         return
     target, draft = Path(path).resolve(), _new_draft(path)
     try:
-        yield draft
-        with draft.open("r+b") as written:
-            os.fsync(written.fileno())
+        with named_failures(path, draft):
+            yield draft
+            with draft.open("r+b") as written:
+                os.fsync(written.fileno())
         if target.exists():
             shutil.copymode(target, draft)
         draft.replace(target)

@@ -12,13 +12,14 @@ import numpy as np
 from covgeo._arrays.checks import as_finite
 from covgeo._errors import listing, warn
 from covgeo._files.arrays import read_arrays
-from covgeo._files.gaps import Gaps, gaps_of
+from covgeo._files.gaps import gaps_of, looks_like_code
 from covgeo._files.streams import on_disk
 from covgeo._files.tables import Reading, Table
+from covgeo._findings import listening
 
 _LABEL_NAMES = "label", "labels", "class", "y", "target", "category"
 _MOST_CLASSES = 1000
-_FEWEST_FOR_CODES = 8  # rows, among which a code for a missing value can stand out
+_log = logging.getLogger("covgeo")
 
 
 class Domain(NamedTuple):
@@ -38,16 +39,16 @@ def read_domain(
     if copy.suffix.lower() in (".npz", ".mat"):
         domain = _from_arrays(path, copy, label, reading)
     else:
-        domain = _from_table(Table(path, reading, copy=copy), label, exclude, like)
+        named = [label] if label else _LABEL_NAMES
+        with listening(lambda finding: _log.info(finding.message)):
+            table = Table(path, reading, named=[*named, *exclude], copy=copy)
+            domain = _from_table(table, label, exclude, like)
     if (classes := len(set(domain.labels.tolist()) - {""})) > _MOST_CLASSES:
         raise ValueError(
             f"{path} has {classes:,} classes, and the limit is {_MOST_CLASSES:,}. That looks like "
             "a measurement or an id. Name the class with --label."
         )
-    if len(domain.X) > _FEWEST_FOR_CODES:
-        gaps = Gaps(domain.names or [f"feature {i + 1}" for i in range(domain.X.shape[1])])
-        gaps.add(domain.X)
-        gaps.warn_of_codes()
+    _warn_of_codes(domain)
     if like and domain.X.shape[1] != like.X.shape[1]:
         raise ValueError(
             f"{like.path} has {like.X.shape[1]} features and {path} has {domain.X.shape[1]}. "
@@ -56,6 +57,21 @@ def read_domain(
     if like and (like.names is None) != (domain.names is None):
         warn(f"The columns of {like.path} and {path} were matched by position, for lack of names.")
     return domain
+
+
+def _warn_of_codes(domain: Domain) -> None:
+    """Of a value such as -999 that repeats, further from the rest of its column than that is wide."""
+    for ends in domain.X.min(axis=0), domain.X.max(axis=0):
+        for index in np.flatnonzero(list(map(looks_like_code, ends.tolist()))):
+            column, code = domain.X[:, index], ends[index]
+            rest = column[column != code]
+            if 8 <= len(rest) < len(column) - 1 and abs(rest - code).min() > np.ptp(rest) > 0:
+                name = domain.names[index] if domain.names else f"feature {index + 1}"
+                warn(
+                    f"In {domain.path}, {code:.10g} lies far from the other values of {name}, and "
+                    f"repeats. If it stands for a missing value, give --missing={code:.10g}"
+                )
+                break
 
 
 def no_classes(path: Path, contents: Sequence[str]) -> ValueError:
@@ -88,8 +104,8 @@ def _from_table(
         features = wanted
     used = {*features, *candidates}
     unused = [f"{n} ({table.unused.get(n, 'left out')})" for n in table.names if n not in used]
-    for remark in table.remarks + [f"Not used: {listing(unused)}."] * bool(unused):
-        logging.getLogger("covgeo").info("%s: %s", path, remark)
+    if unused:
+        _log.info(f"{path}: Not used: {listing(unused)}.")
     try:
         X, text = table.read(features)
     except ValueError as error:

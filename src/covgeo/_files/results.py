@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Collection, Iterable, Sequence
@@ -15,8 +16,10 @@ import pyarrow.compute as pc
 from covgeo._files.atomic import replacing
 
 # What a spreadsheet would run as a formula: these first characters, except in a plain number.
-_FORMULA = r"^([\s\v\pZ]*[=+\-@＝＋－＠]|[\t\r])"
-_NUMBER = r"^([+-]?[\d.,]+([eE][+-]?\d+)?|-inf)$"
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
+_NUMBER = re.compile(r"[+-]?[0-9.,]+([eE][+-]?[0-9]+)?|-inf")
+_SPECIAL = r'^[\pC\pZ=+\-@＝＋－＠]|[",\r\n]'  # any other cell is written as it is
+_FEW_ROWS = 8
 _BLOCK_ROWS = 2**13
 
 
@@ -53,8 +56,22 @@ def write_columns(
 
 def csv_lines(columns: Sequence[Any]) -> bytes:
     """The rows of a block as UTF-8. Arrow's own writer would put all text in quotation marks."""
-    rows = pc.binary_join_element_wise(*map(_cells, columns), ",", null_handling="replace")
-    return "\r\n".join([*rows.to_numpy(zero_copy_only=False), ""]).encode()
+    if len(columns[0]) <= _FEW_ROWS:
+        rows = zip(*map(_few_cells, columns), strict=True)
+        return "".join(",".join(row) + "\r\n" for row in rows).encode()
+    *cells, last = map(_cells, columns)
+    last = pc.binary_join_element_wise(last, "\r\n", "", null_handling="replace")
+    lines = pc.binary_join_element_wise(*cells, last, ",", null_handling="replace")
+    return lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()].to_pybytes()
+
+
+def _few_cells(column: Any) -> list[str]:
+    """As `_cells`, without the calls to Arrow that would take most of a live row's time."""
+    if isinstance(column, pa.Array):
+        return _cells(column).fill_null("").to_pylist()
+    if isinstance(column, np.ndarray) and column.dtype.kind in "fiu":
+        return [cell or "" for cell in _cells(column).to_pylist()]
+    return [_escaped(cell or "") for cell in column]
 
 
 def _cells(column: Any) -> pa.Array:
@@ -63,15 +80,16 @@ def _cells(column: Any) -> pa.Array:
     if isinstance(column, pa.DictionaryArray):
         return _cells(column.dictionary).take(column.indices)
     cells = pa.array(column, pa.string())
-    formula = pc.match_substring_regex(cells, _FORMULA)
-    if formula.true_count:
-        formula = pc.and_not(formula, pc.match_substring_regex(cells, _NUMBER))
-        cells = pc.if_else(formula, pc.binary_join_element_wise("'", cells, ""), cells)
-    special = pc.match_substring_regex(cells, '[",\r\n]')
-    if special.true_count:
-        quoted = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
-        cells = pc.if_else(special, quoted, cells)
+    if (special := pc.match_substring_regex(cells, _SPECIAL).fill_null(False)).true_count:
+        escaped = pa.array(map(_escaped, cells.filter(special).to_pylist()), pa.string())
+        return pc.replace_with_mask(cells, special, escaped)
     return cells
+
+
+def _escaped(cell: str) -> str:
+    if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
+        cell = "'" + cell
+    return '"' + cell.replace('"', '""') + '"' if re.search(r'[",\r\n]', cell) else cell
 
 
 def _text(cell: object) -> str:

@@ -1,19 +1,20 @@
 """Standard input and output, for which `-` stands, and other pipes."""
 
 import atexit
-import logging
+import errno
+import io
 import os
 import re
-import select
 import shutil
+import stat
 import sys
 import tempfile
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import IO
 
 STANDARD = Path("-")
-_PATIENCE = 3  # seconds
 
 _SIGNATURES = {
     ".npy": rb"\x93NUMPY",
@@ -22,6 +23,20 @@ _SIGNATURES = {
     ".parquet": rb"PAR1[\x00-\x08\x15]",
     ".mat": rb"MATLAB \d\.\d MAT-file",
 }
+
+
+@contextmanager
+def named_failures(path: object, draft: object = None) -> Iterator[None]:
+    """Name the file when a disk is full, which the system does not. A `draft` stands for it."""
+    try:
+        yield
+    except OSError as error:
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        if not is_full or not (error.strerror or f"write {draft}:" in str(error)):
+            raise
+        named = OSError(f"Cannot write {path}: {os.strerror(error.errno or 0)}.")
+        named.errno = error.errno
+        raise named from None
 
 
 def on_disk(path: Path) -> Path:
@@ -37,27 +52,25 @@ def on_disk(path: Path) -> Path:
         start = pipe.read(256)
         suffixes = (s for s, signature in _SIGNATURES.items() if re.match(signature, start, re.S))
         copy = Path(folder, "input" + next(suffixes, ".csv"))
-        with copy.open("wb") as file:
+        with named_failures(copy), copy.open("wb") as file:
             file.write(start)
             shutil.copyfileobj(pipe, file)
     return copy
 
 
-def is_piped() -> bool:
-    """Whether standard input is no terminal and has something to read.
-
-    A script or a CI job often inherits a pipe that nobody writes to, so the wait is short.
-    """
-    stream: Any = getattr(sys.stdin, "buffer", None)
-    if stream is None or stream.isatty() or not stream.readable():
+def is_pipe(stream: IO[bytes]) -> bool:
+    """Whether a stream is anything but a regular file. On Windows a pipe calls itself seekable."""
+    try:
+        return not stat.S_ISREG(os.fstat(stream.fileno()).st_mode)
+    except io.UnsupportedOperation:  # it is in memory
         return False
-    if not stream.seekable():
-        if os.name == "posix" and not select.select([stream], [], [], _PATIENCE)[0]:
-            logging.getLogger("covgeo").warning(
-                f"Standard input was silent for {_PATIENCE} s. To wait for it, give - as the file."
-            )
-            return False
-        return bool(stream.peek(1))
-    position, byte = stream.tell(), stream.read(1)
-    stream.seek(position)
-    return bool(byte)
+
+
+def is_piped() -> bool:
+    """Whether standard input was redirected from a pipe or a file, however slow or empty."""
+    if (stream := getattr(sys.stdin, "buffer", None)) is None:
+        return False
+    try:
+        return not stat.S_ISCHR(os.fstat(stream.fileno()).st_mode)  # a terminal, or /dev/null
+    except io.UnsupportedOperation:
+        return isinstance(stream, io.BytesIO) and bool(stream.getvalue())

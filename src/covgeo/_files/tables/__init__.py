@@ -1,7 +1,6 @@
-"""Tables of numbers in CSV, TSV, xlsx, Parquet and .npy files."""
+"""Tables of numbers: CSV and other text, stored or live, and xlsx, Parquet and .npy files."""
 
-from covgeo._files.tables.layout import decimal_marks
-from covgeo._files.tables.sources import Reading
-from covgeo._files.tables.table import Chunk, Table
+from covgeo._files.tables.reading import Reading
+from covgeo._files.tables.table import Block, Table
 
-__all__ = ["Chunk", "Reading", "Table", "decimal_marks"]
+__all__ = ["Block", "Reading", "Table"]

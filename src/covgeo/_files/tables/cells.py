@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from contextlib import suppress
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, TypeAlias
 
@@ -11,12 +12,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-Column: TypeAlias = pa.Array | np.ndarray  # text in Arrow, and typed or mixed cells in NumPy
+Column: TypeAlias = pa.Array | np.ndarray  # much text in Arrow, and any other cells in NumPy
 
+FEW = 32  # cells, up to which Python is quicker than a call to Arrow
+FLAGS = {"on": 1.0, "off": 0.0, "true": 1.0, "false": 0.0}
+TIME = re.compile(r"\d:\d\d|(?<![\d.,])\d{1,4}([-/.])(\d\d?|[A-Za-z]{3})\1(\d\d?|\d{4})(?![\d.,])")
+
+_LONGEST_NUMBER = 400  # characters: 1e308, written out
 _MISSING = re.compile(r"|-+|[.?—–]|#?n/?a|<na>|[+-]?nan|nat|null|none|#[\w/]+[!?]", re.IGNORECASE)
+_PLAIN = {mark: rf"^[+-]?[0-9]+([{mark}][0-9]*)?([eE][+-]?[0-9]+)?$" for mark in ".,"}
+_IS_PLAIN = {mark: re.compile(pattern).match for mark, pattern in _PLAIN.items()}
 _USUAL = re.compile(r"-?\d+\.(\d\d?|\d{4,})")  # it cannot be a separator of thousands
 _CURRENCY = re.compile(r"^([-+(]?)[$€£¥₹] ?| ?[$€£¥₹]$")
 _NEGATIVE = re.compile(r"\((.+)\)|(.+)-")  # as accountants write it
+_WITH_UNIT = re.compile(r"(.{0,40}?\d)\s?((?![eE][+-]?\d)(?:[^\W\d_]|[°℃℉%])\S{0,11})")
+_PREFIXES = {"µ": 1e-6, "μ": 1e-6, "m": 1e-3, "": 1.0, "k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9}
 
 
 def _notation(decimal: str, thousands: str) -> re.Pattern[str]:
@@ -26,12 +36,16 @@ def _notation(decimal: str, thousands: str) -> re.Pattern[str]:
 
 
 _NOTATIONS = {".": _notation(".", ","), ",": _notation(",", ".")}
-_PLAIN = r"^[+-]?\d+(%s\d*)?([eE][+-]?\d+)?$"
 _TO_PLAIN = {".": str.maketrans("", "", ", '’"), ",": str.maketrans(",", ".", ". '’")}
 
 
 def text(cell: Any) -> str:
     return "" if cell is None else str(cell).strip()
+
+
+def key(name: Any) -> str:
+    """What the spellings of one name share."""
+    return " ".join(unicodedata.normalize("NFKC", text(name)).casefold().lstrip("#").split())
 
 
 def is_missing(cell: Any) -> bool:
@@ -47,9 +61,12 @@ def readings(cell: Any) -> dict[str, float]:
     if not isinstance(cell, str):
         real = type(cell) in (float, int, Decimal, np.longdouble) and math.isfinite(cell)
         return dict.fromkeys(".,", float(cell)) if real else {}
+    if len(cell := cell.strip()) > _LONGEST_NUMBER:
+        return {}
     if _USUAL.fullmatch(cell):
         return {".": float(cell)}
-    spelling = unicodedata.normalize("NFKC", cell).strip().replace("−", "-")
+    # A dashboard puts an apostrophe before a minus, so that no spreadsheet takes it for a formula.
+    spelling = unicodedata.normalize("NFKC", cell).replace("−", "-").removeprefix("'")
     spelling = _CURRENCY.sub(r"\1", spelling)
     if negative := _NEGATIVE.fullmatch(spelling):
         spelling = "-" + (negative[1] or negative[2])
@@ -69,23 +86,74 @@ def number(cell: Any, decimal: str | None) -> float:
     return values.pop() if len(values) == 1 else math.nan
 
 
-def numbers(column: Column, decimal: str | None) -> np.ndarray:
-    """`number` of every cell. Arrow converts the plain ones, and Python sees only the others."""
-    if isinstance(column, np.ndarray):
-        if column.dtype.kind in "fiu":
-            return column
-        return np.array([c if type(c) is float else number(c, decimal) for c in listed(column)])
-    if decimal == ".":
+def quantity(cell: Any) -> tuple[dict[str, float], str]:
+    """The `readings` of a cell that may end in a unit, and that unit.
+
+    >>> quantity("40.10 L/min")
+    ({'.': 40.1}, 'L/min')
+    """
+    if (found := readings(cell)) or not (parts := _WITH_UNIT.fullmatch(text(cell))):
+        return found, ""
+    return readings(parts[1]), parts[2]
+
+
+def conversion(unit: str, into: str) -> float:
+    """The factor between units that differ by a prefix at most, as kW and W do. Else NaN."""
+    for prefix, size in _PREFIXES.items():
+        if unit.startswith(prefix) and into.endswith(base := unit.removeprefix(prefix)):
+            if base and (other := into.removesuffix(base)) in _PREFIXES:
+                return size / _PREFIXES[other]
+    return math.nan
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How a column writes its numbers."""
+
+    decimal: str | None = None  # without one, only whole numbers can be read
+    unit: str = ""
+    flag: bool = False  # whether ON is 1 and OFF is 0. Among other numbers, they are gaps
+    guessed: bool = False  # whether the decimal mark might separate thousands
+
+    def value(self, cell: Any) -> float:
+        if type(cell) is float:
+            return cell
+        if self.decimal and type(cell) is str and _IS_PLAIN[self.decimal](cell):
+            return float(cell.replace(",", "."))
+        found, unit = quantity(cell)
+        if not found:
+            return FLAGS.get(text(cell).lower(), math.nan) if self.flag else math.nan
+        if self.decimal is None and found.get(".") != found.get(","):
+            return math.nan
+        factor = conversion(unit, self.unit) if unit else 1.0
+        return found.get(self.decimal or ".", math.nan) * factor
+
+    def values(self, column: Column) -> np.ndarray:
+        """The `value` of each cell. Arrow converts the plain ones, and Python only the others."""
+        if isinstance(column, np.ndarray):
+            typed = column.dtype.kind in "fiub"
+            return column if typed else np.array(list(map(self.value, listed(column))), float)
+        pointed = column
+        if self.decimal != ".":  # the cast must fail on a mark that is not ours
+            pointed = translated(column, b",.", b".x" if self.decimal else b"xx")
         with suppress(pa.ArrowInvalid):
-            return column.cast(pa.float64()).to_numpy(zero_copy_only=False)
-    column = pc.utf8_trim_whitespace(column)
-    plain = pc.match_substring_regex(column, _PLAIN % (f"[{decimal}]" if decimal else ""))
-    pointed = pc.replace_substring(pc.if_else(plain, column, "nan"), ",", ".")
-    values = pointed.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
-    others = pc.dictionary_encode(column.filter(pc.invert(plain)))
-    distinct = np.array([number(cell, decimal) for cell in others.dictionary.to_pylist()])
-    values[np.isnan(values)] = distinct[others.indices.to_numpy()]
-    return values
+            return pointed.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        plain = pc.match_substring_regex(pointed := pc.ascii_trim_whitespace(pointed), _PLAIN["."])
+        values = np.array(pc.if_else(plain, pointed, "nan").cast(pa.float64()))
+        others = pc.invert(plain).fill_null(False)
+        rest = column.filter(others).dictionary_encode()
+        distinct = np.array(list(map(self.value, rest.dictionary.to_pylist())), float)
+        values[np.array(others)] = distinct[rest.indices.to_numpy()]
+        return values
+
+
+def translated(column: pa.Array, old: bytes, new: bytes) -> pa.Array:
+    """With some ASCII characters exchanged, at the speed of a copy."""
+    valid, offsets, data = column.buffers()
+    data = pa.py_buffer(data.to_pybytes().translate(bytes.maketrans(old, new)))
+    return pa.Array.from_buffers(
+        column.type, len(column), [valid, offsets, data], -1, column.offset
+    )
 
 
 def listed(column: Column) -> list[Any]:
@@ -97,4 +165,4 @@ def listed(column: Column) -> list[Any]:
 def texts(column: Column) -> list[str]:
     if isinstance(column, np.ndarray):
         return list(map(text, column))
-    return pc.utf8_trim_whitespace(column).to_numpy(zero_copy_only=False).tolist()
+    return pc.utf8_trim_whitespace(column.fill_null("")).to_numpy(zero_copy_only=False).tolist()

@@ -5,12 +5,11 @@ import io
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -18,27 +17,33 @@ import pyarrow.compute as pc
 from pyarrow import parquet, types
 
 from covgeo._errors import needs_extra
-from covgeo._files.tables.cells import Column, readings
+from covgeo._files.tables.cells import Column, readings, text
 from covgeo._files.tables.layout import Row
-from covgeo._files.tables.sources import Block, Reading, Source, Text
+from covgeo._files.tables.reading import Reading
+from covgeo._files.tables.sources import Cells, Source, cells_of
 
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)><(?!/)')
+_SHARED_TEXT = re.compile(rb' t="s"[^>]*><(?:\w+:)?v>(\d+)')
+_PARQUET = ".parquet", ".parq", ".pq"
+_MOST_TEXT = 2**28  # bytes that repeats of one text may grow to, in a sheet or a block of Parquet
 
 
 class _Workbook(Source):
-    def __init__(self, path: Path, reading: Reading) -> None:
-        super().__init__(path, reading)
-        names, name, _ = self._sheet()
-        if len(names) > 1 and not reading.sheet:
-            self.remarks.append(f"Read sheet {name!r} of {len(names)}. For another: --sheet.")
-        self._lay_out(_rows(self._sheet()[2]))
+    def __init__(self, path: Path, name: Path, reading: Reading, needs: Sequence[str]) -> None:
+        super().__init__(path, name, reading)
+        sheets, chosen, sheet = self._sheet()
+        if len(sheets) > 1 and not reading.sheet:
+            self.remark(f"Read sheet {chosen!r} of {len(sheets)}. For another: --sheet.")
+        self._lay_out(self._top(_rows(sheet)), needs)
 
     def _sheet(self) -> tuple[list[str], str, Any]:
         return _load_sheet(self.path, self.reading.sheet, self.path.stat().st_ctime_ns)
 
-    def _blocks(self, size: int) -> Iterator[Block]:
-        rows = self._filled(row for row in _rows(self._sheet()[2]) if row.line >= self.first_line)
-        return map(self._block_of, iter(lambda: list(islice(rows, size)), []))
+    def _blocks(self) -> Iterator[Cells]:
+        below = (row for row in _rows(self._sheet()[2]) if row.line >= self.first_line)
+        rows = filter(self.is_filled, below)
+        while some := list(islice(rows, self.block_rows)):
+            yield cells_of(some, self.width, {})
 
 
 @functools.lru_cache(maxsize=1)  # a sheet is loaded whole, and gone through several times
@@ -66,10 +71,20 @@ def _load_sheet(path: Path, wanted: str | None, version: int) -> tuple[list[str]
 def _unpacked(path: Path) -> io.BytesIO:
     """Calamine would blank errors such as #N/A, and fill all the space up to the last cell."""
     with zipfile.ZipFile(path) as packed, zipfile.ZipFile(copy := io.BytesIO(), "w") as plain:
-        if sum(member.file_size for member in packed.infolist()) > 2e9:
-            raise ValueError("it unpacks to over 2 GB, the limit. Save it as CSV.")
+        size = sum(member.file_size for member in packed.infolist())
+        if size > min(2e9, max(5e7, 50 * path.stat().st_size)):  # real ones grow about tenfold
+            raise ValueError(
+                f"it unpacks to {size / 1e6:,.0f} MB. The limit is 2 GB, and 50 times its own size. "
+                "Save it as CSV."
+            )
+        shared = b"".join(packed.read(n) for n in packed.namelist() if "sharedStrings" in n)
+        lengths = dict(enumerate(map(len, re.split(rb"</(?:\w+:)?si>", shared))))
         for name in packed.namelist():
             xml = packed.read(name)
+            if sum(lengths.get(int(cell[1]), 0) for cell in _SHARED_TEXT.finditer(xml)) > max(
+                _MOST_TEXT, 2 * len(xml)
+            ):
+                raise ValueError("a sheet repeats texts to over 256 MB, the limit. Delete them.")
             ends = {cell[1]: cell[2] for cell in _FILLED_CELL.finditer(xml)}
             right = max(ends, key=lambda letters: (len(letters), letters), default=b"")
             width = sum((letter - 64) * 26**i for i, letter in enumerate(reversed(right)))
@@ -94,44 +109,75 @@ def _rows(sheet: Any) -> Iterator[Row]:
 class _Parquet(Source):
     """One file, or the parts in a folder. Folders named as in `site=north` add a column."""
 
-    def __init__(self, path: Path, reading: Reading) -> None:
-        super().__init__(path, reading)
-        found = (p for p in path.rglob("*") if p.suffix.lower() in (".parquet", ".parq", ".pq", ""))
-        parts = [
-            p
-            for p in found
-            if p.is_file() and not re.search(r"(^|/)[._]", p.relative_to(path).as_posix())
-        ]
+    def __init__(self, path: Path, name: Path, reading: Reading) -> None:
+        from pyarrow import dataset
+
+        super().__init__(path, name, reading)
+        found = (p for p in path.rglob("*") if p.suffix.lower() in (*_PARQUET, "") and p.is_file())
+        parts = [p for p in found if not re.search(r"(^|/)[._]", p.relative_to(path).as_posix())]
         parts.sort(key=lambda part: re.sub(r"\d+", lambda n: n[0].zfill(20), str(part)))
         if path.is_dir() and not parts:
             raise ValueError("it is a folder without Parquet files. Name the tables in it.")
-        self._parts = parts or [path]
-        schema = parquet.read_schema(self._parts[0])
-        self._own, keys = schema.names, self._keys(self._parts[0])
-        self.header = [*self._own, *keys]
-        self.width = len(self.header)
-        indices = (schema.pandas_metadata or {}).get("index_columns", ())
-        self.index = [*(name for name in indices if isinstance(name, str)), *keys]
+        whole = dataset.dataset(
+            [part.as_posix() for part in parts or [path]],
+            partitioning="hive",
+            partition_base_dir=(path if parts else path.parent).as_posix(),
+        )
+        self._parts = {
+            part.path: dataset.get_partition_keys(part.partition_expression)
+            for part in whole.get_fragments()
+        }
+        self.header, self.width = whole.schema.names, len(whole.schema)
+        pandas = whole.schema.pandas_metadata or {}
+        indices = (name for name in pandas.get("index_columns", ()) if isinstance(name, str))
+        self.index = [*indices, *next(iter(self._parts.values()))]
+        kinds = {each["field_name"]: str(each["numpy_type"]) for each in pandas.get("columns", ())}
+        self._periods = {name: kind for name, kind in kinds.items() if kind.startswith("period[")}
 
-    def _keys(self, part: Path) -> dict[str, str]:
-        pairs = (folder.partition("=") for folder in part.relative_to(self.path).parts[:-1])
-        return {key: unquote(value) for key, is_pair, value in pairs if is_pair}
-
-    def _blocks(self, size: int) -> Iterator[Block]:
-        for part in self._parts:
+    def _blocks(self) -> Iterator[Cells]:
+        header = list(self.header or ())
+        for part, keys in self._parts.items():
+            schema = parquet.read_schema(part)
+            if {*schema.names, *keys} != {*header}:
+                raise ValueError(f"{part} has other columns than {next(iter(self._parts))}.")
             # Without a buffer a whole column is read at once. With a small one, a page is.
-            with parquet.ParquetFile(part, buffer_size=2**10, pre_buffer=False) as file:
-                names, keys = file.schema_arrow.names, self._keys(part)
-                if sorted([*names, *keys]) != sorted(self.header or ()):
-                    raise ValueError(f"{part} has other columns than {self._parts[0]}.")
-                for batch in file.iter_batches(size, use_threads=False):
-                    own = (batch if names == self._own else batch.select(self._own)).columns
-                    yield Block(
-                        [*map(_column, own), *(pa.repeat(v, len(batch)) for v in keys.values())]
-                    )
+            # Text stays coded until its size is known.
+            with parquet.ParquetFile(
+                part, buffer_size=2**10, pre_buffer=False, read_dictionary=schema.names
+            ) as file:
+                _check_growth(file.metadata, Path(part).stat().st_size)
+                for batch in file.iter_batches(self.block_rows, use_threads=False):
+                    for key in keys.keys() - schema.names:
+                        batch = batch.append_column(key, pa.repeat(text(keys[key]), len(batch)))
+                    batch = batch if batch.schema.names == header else batch.select(header)
+                    pairs = zip(batch.columns, map(self._periods.get, header), strict=True)
+                    yield Cells([_column(*pair) for pair in pairs])
 
 
-def _column(cells: pa.Array) -> Column:
+def _check_growth(file: parquet.FileMetaData, size: int) -> None:
+    groups = map(file.row_group, range(file.num_row_groups))
+    chunks = [group.column(i) for group in groups for i in range(group.num_columns)]
+    cells = sum(chunk.num_values for chunk in chunks)
+    unpacked = sum(chunk.total_uncompressed_size for chunk in chunks)
+    if cells > max(1e7, 100 * size) or unpacked > max(5e7, 100 * size):
+        raise ValueError(
+            f"its {size:,} bytes unpack to {cells:,} cells and {unpacked:,} bytes. "
+            "The limit is 100 of either for each byte."
+        )
+
+
+def _column(cells: pa.Array, period: str | None) -> Column:
+    if period:  # pandas stores a month, say, as its count from 1970
+        import pandas as pd
+
+        ordinals = getattr(cells, "storage", cells).fill_null(pd.NaT.value).to_numpy()
+        return np.array(pd.PeriodIndex.from_ordinals(ordinals, freq=period[7:-1]), object)
+    if types.is_dictionary(cells.type):
+        if not types.is_primitive(cells.type.value_type):
+            sizes = pc.binary_length(cells.dictionary).take(cells.indices)
+            if (pc.sum(sizes).as_py() or 0) > _MOST_TEXT // 4:
+                raise ValueError(f"{len(cells):,} cells of a column hold over 64 MB, the limit.")
+        cells = cells.dictionary_decode()
     kind = cells.type
     if types.is_floating(kind) or (types.is_integer(kind) and not cells.null_count):
         return cells.to_numpy(zero_copy_only=False)
@@ -144,29 +190,28 @@ def _column(cells: pa.Array) -> Column:
 
 
 class _Array(Source):
-    def __init__(self, path: Path, reading: Reading) -> None:
-        super().__init__(path, reading)
+    def __init__(self, path: Path, name: Path, reading: Reading) -> None:
+        super().__init__(path, name, reading)
         array = np.lib.format.open_memmap(path, "r")
         self.header, self._length = array.dtype.names, (*array.shape, 0)[0]
         if array.ndim not in ([1] if self.header else [1, 2]):
             raise ValueError(f"its shape is {array.shape}, and a table's is (rows, columns).")
         self.width = len(self.header) if self.header else (*array.shape, 1)[1]
 
-    def _blocks(self, size: int) -> Iterator[Block]:
-        for start in range(0, self._length, size):
+    def _blocks(self) -> Iterator[Cells]:
+        for start in range(0, self._length, size := self.block_rows):
             # Mapped anew each time, or the pages that were read would stay in memory.
             rows = np.array(np.lib.format.open_memmap(self.path, "r")[start : start + size])
-            yield Block(
+            yield Cells(
                 [rows[name] for name in self.header or ()] or [*rows.reshape(len(rows), -1).T]
             )
 
 
-def open_source(path: Path, reading: Reading) -> Source:
-    formats = {
-        ".xlsx": _Workbook,
-        ".xlsm": _Workbook,
-        ".parquet": _Parquet,
-        ".pq": _Parquet,
-        ".npy": _Array,
-    }
-    return (_Parquet if path.is_dir() else formats.get(path.suffix.lower(), Text))(path, reading)
+def typed_source(path: Path, name: Path, reading: Reading, needs: Sequence[str]) -> Source | None:
+    """None for text, which is whatever has no other format's suffix."""
+    suffix = path.suffix.lower()
+    if path.is_dir() or suffix in _PARQUET:
+        return _Parquet(path, name, reading)
+    if suffix in (".xlsx", ".xlsm"):
+        return _Workbook(path, name, reading, needs)
+    return _Array(path, name, reading) if suffix == ".npy" else None

@@ -1,21 +1,21 @@
-"""How a table is laid out, judged from its first rows: separator, header and decimal marks."""
+"""How a table is laid out, judged from its first rows: its separator and its header."""
 
 import csv
 import math
 import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice, pairwise, takewhile, zip_longest
 from statistics import median_high
 from typing import Any, NamedTuple
 
-from covgeo._files.tables.cells import is_missing, readings, text
+from covgeo._files.tables.cells import FLAGS, TIME, is_missing, key, quantity, readings, text
 
 _COLUMNS_EXAMINED = 2000  # enough to tell a header from data
 _DITTO = re.compile(r'(?<![^\t;|,])"(?![^\t;|,\r\n])')
 _COMMENT = re.compile(r"(#|%|//)$|#(?! ?of |n/a|\w+[/!?])(\s+|(?=[a-z]))", re.IGNORECASE)
 _UNIT = re.compile(
-    r"[\[(].*[\])]|\S{0,4}[°%/²³µ^]\S{0,4}|[-KCF]|deg.*|pp[mb]|rpm|lx|min|h|psi"
+    r"[\[(].*[\])]|\S{0,4}[°%/²³µ^]\S{0,4}|[-KCF]|deg.*|pp[mb]|rpm|lx|yr|mo|dy|hr?|mi?n|sec|psi"
     r"|[kmchMG]?(m|g|s|Pa|V|A|Wh?|Hz|bar|l|L|N|J)"
 )
 
@@ -32,11 +32,16 @@ class Layout(NamedTuple):
     units: Sequence[int] = ()  # the lines between the header and the data
 
 
-def separator_of(lines: Sequence[str]) -> str:
+def separator_of(lines: Sequence[str], top: Sequence[str], needs: Sequence[str]) -> str:
     """Of the separators that split most lines, the one that leaves the most digits in numbers.
 
-    `csv.Sniffer` is misled by titles and by decimal commas.
+    `csv.Sniffer` is misled by titles and by decimal commas. If a line of `top` names the columns
+    `needs`, that settles it.
     """
+    for line in top[:100] if len(needs) > 1 else ():
+        for separator in "\t;|,":
+            if _has_names(line.replace('"', "").split(separator), needs[:20]):
+                return separator
     lines = [_DITTO.sub("", line) for line in lines]
 
     def merit(separator: str) -> tuple[bool, bool, int]:
@@ -50,14 +55,44 @@ def separator_of(lines: Sequence[str]) -> str:
     return max("\t;|, ", key=merit)
 
 
-def layout_of(rows: Sequence[Row], header_line: int | None, separator: str | None) -> Layout:
+def _has_names(cells: Sequence[Any], needs: Sequence[str]) -> bool:
+    return len(cells) >= len(needs) > 0 and set(map(key, needs)) <= set(map(key, cells))
+
+
+def first_data(rows: Sequence[Row], needs: Sequence[str]) -> Row | None:
+    """A typical row of a live table with the columns `needs`, once its data have surely begun."""
+
+    def count(row: Row) -> int:
+        return sum(bool(quantity(cell)[0]) or text(cell).lower() in FLAGS for cell in row.cells)
+
+    rows, tags = rows[:200], set(map(key, needs))
+    named = (i for i, row in enumerate(rows) if _has_names(_uncommented(row, 0).cells, needs))
+    if (header := next(named, None)) is not None:
+        data = rows[header + 1 :]
+    elif not (data := [row for row in rows[1:] if tags.intersection(map(key, row.cells))]):
+        data = rows[-5:]  # lines of a preamble have numbers too, but seldom five in a row
+        is_nameless = all(name.startswith("column_") for name in needs)
+        is_bare = count(rows[-1 if is_nameless else 0]) >= len(needs)
+        if not is_bare and sum(2 * count(row) > len(needs) for row in data) < 5:
+            return None
+    return max(filter(count, reversed(data)), key=count, default=None)
+
+
+def layout_of(
+    rows: Sequence[Row], header_line: int | None, separator: str | None, needs: Sequence[str]
+) -> Layout:
     """Find the header among rows that are not empty. `header_line` 0 says that there is none."""
-    body = [row.cells for row in rows[len(rows) // 2 :]]
+    body = [row.cells for row in rows[len(rows) // 2 :][-50:]]
     width = median_high(map(extent, body))
-    columns = enumerate(islice(zip_longest(*body[-50:]), _COLUMNS_EXAMINED))
-    numeric = {index for index, column in columns if is_numeric(column)}
+    columns = list(islice(zip_longest(*body), _COLUMNS_EXAMINED))
+    numeric = {i for i, column in enumerate(columns) if _mostly(column, lambda c: quantity(c)[0])}
+    timed = {
+        i for i, column in enumerate(columns) if _mostly(column, lambda c: TIME.search(text(c)))
+    }
+    if measured := {i for i in numeric if not _mostly(columns[i], readings)}:
+        rows = [_without_units(row, measured) for row in rows]
     if header_line is None:
-        header, first_line = _find_header(rows, body, numeric, width)
+        header, first_line = _find_header(rows, body, numeric, width, needs)
     else:
         header, first_line = next((r for r in rows if r.line == header_line), None), header_line + 1
         if header_line and header is None:
@@ -65,7 +100,7 @@ def layout_of(rows: Sequence[Row], header_line: int | None, separator: str | Non
     if header is None:
         return Layout(None, first_line, max(width, median_high(map(len, body))))
     below = [row for row in rows if row.line > header.line]
-    units = [r.line for r in takewhile(lambda r: _is_units(r, body[-1], numeric), below[:-1][:3])]
+    units = _rows_of_units(below[:-1][:30], body[-1], numeric, timed)
     names, data = _uncommented(header, width).cells, [row.cells for row in below[len(units) :]]
     if len(names) == width - 1 and _has_row_names(data, separator):
         names = ["", *names]
@@ -74,19 +109,57 @@ def layout_of(rows: Sequence[Row], header_line: int | None, separator: str | Non
             f"the header on line {header.line} has {len(names)} cells, but the rows have {width}. "
             "Name every column. If the numbers have decimal commas, save the table with semicolons."
         )
-    first_line = max([header.line, *units]) + 1
+    for row in [row for row in rows if row.line < header.line][
+        -1:
+    ]:  # in a stack of headers, the top names the times
+        upper = dict(enumerate(row.cells)) if extent(row.cells) == width else {}
+        names = [name or (upper.get(i, "") if i in timed else name) for i, name in enumerate(names)]
+    # A cell of the header may be wrapped over several lines.
+    first_line = below[len(units)].line if data else sys.maxsize
     return Layout(Row(header.line, names), first_line, max(width, extent(names)), units)
 
 
+def _mostly(column: Iterable[Any], test: Callable[[Any], object]) -> bool:
+    """Whether at least half of the filled cells pass a test."""
+    found = [bool(test(cell)) for cell in column if not is_missing(cell)]
+    return 2 * sum(found) >= len(found) > 0
+
+
+def _without_units(row: Row, columns: set[int]) -> Row:
+    """With a plain number for each that has a unit, so that the row is known for data."""
+    cells = enumerate(row.cells)
+    return Row(row.line, ["0.5" if i in columns and quantity(c)[0] else c for i, c in cells])
+
+
 def _find_header(
-    rows: Sequence[Row], body: Sequence[Sequence[Any]], numeric: set[int], width: int
+    rows: Sequence[Row],
+    body: Sequence[Sequence[Any]],
+    numeric: set[int],
+    width: int,
+    needs: Sequence[str],
 ) -> tuple[Row | None, int]:
     def count_numbers(row: Row) -> int:
         return sum(bool(readings(row.cells[i])) for i in numeric if i < len(row.cells))
 
-    start = next((i for i, row in enumerate(rows) if 2 * count_numbers(row) > len(numeric)), None)
+    if header := next((row for row in rows[:200] if _has_names(row.cells, needs)), None):
+        return header, 0
+    # A preamble has lines of numbers too. The data start below its last line of names.
+    start, numbers, seen = None, list[int](), set[str]()
+    for i, row in enumerate(rows):
+        if 2 * count_numbers(row) > len(numeric):
+            start, numbers = i if start is None else start, [*numbers, i]
+            if len(numbers) > 20:
+                break
+        elif words := {name for place, name in _words(row).items() if place in numeric}:
+            if len(words - seen) == len(numeric) > 1 and len(numbers) <= max(1, i // 3):
+                start = None
+            seen |= words
     if start is None:
         return rows[0], rows[0].line + 1
+    rows, start = (
+        rows[(top := max((i + 1 for i in numbers if i < start), default=0)) :],
+        start - top,
+    )
     above = [_uncommented(row, width) for row in rows[:start]]
     comments = {row.line for row in rows[:start] if _COMMENT.match(text(row.cells[0]))}
     set_apart = {row.line for row, below in pairwise(above) if below.line > row.line + 1}
@@ -98,7 +171,7 @@ def _find_header(
             min(len(names), width),
             row.line not in set_apart,
             extent(row.cells) <= width,
-            2 * sum(bool(_UNIT.fullmatch(name)) for name in names) <= len(names),
+            3 * sum(bool(_UNIT.fullmatch(name)) for name in names) <= len(names),
             row.line * (row.line in comments),  # the last of a block of comments
             -"".join(names).count(" "),
         )
@@ -115,7 +188,7 @@ def _find_header(
     if _is_numbered(rows[start], body) and not (header and 2 * extent(header.cells) > width):
         header = rows[start]
     titles = [row.line for row in above if _words(row) and not count_numbers(row)]
-    return header, max(titles, default=0) + 1
+    return header, max(titles, default=rows[0].line - 1) + 1
 
 
 def _words(row: Row) -> dict[int, str]:
@@ -129,7 +202,23 @@ def _uncommented(row: Row, width: int) -> Row:
         return row
     cells = [*filter(None, [first[mark.end() :]]), *row.cells[1:]]
     ways = cells, re.split(r"[,;\s]+", " ".join(map(text, cells)).strip())
-    return next((Row(row.line, names) for names in ways if len(names) == width), row)
+    return next((Row(row.line, names) for names in ways if width in (0, len(names))), row)
+
+
+def _rows_of_units(
+    below: Sequence[Row], data: Sequence[Any], numeric: set[int], timed: set[int]
+) -> list[int]:
+    """The lines under the header that are no data: units, channels, ranges and the like."""
+
+    def lacks_time(row: Row) -> bool:
+        times = "".join(text(cell) for i, cell in enumerate(row.cells) if i in timed)
+        return bool(timed) and not re.search(r"\d", times)
+
+    stack = list(takewhile(lambda row: lacks_time(row) or _is_units(row, data, numeric), below))
+    # A row of measurements that has lost its time is still a row.
+    while stack and not _words(stack[-1]) and _has_fractions(stack[-1].cells):
+        stack.pop()
+    return [row.line for row in stack]
 
 
 def _is_units(row: Row, data: Sequence[Any], numeric: set[int]) -> bool:
@@ -182,21 +271,3 @@ def _is_numbered(row: Row, body: Sequence[Sequence[Any]]) -> bool:
 def extent(cells: Sequence[Any]) -> int:
     """The number of cells up to the last one that is filled."""
     return next((len(cells) - i for i, cell in enumerate(reversed(cells)) if text(cell)), 0)
-
-
-def is_numeric(column: Iterable[Any]) -> bool:
-    """Whether numbers are at least half of what a column holds."""
-    found = [bool(readings(cell)) for cell in column if not is_missing(cell)]
-    return 2 * sum(found) >= len(found) > 0
-
-
-def decimal_marks(columns: Iterable[Iterable[Any]]) -> list[str | None]:
-    """Each column's decimal mark: the one that its cells prove, else the one the others prove."""
-    proofs = [
-        Counter(next(iter(found)) for found in map(readings, column) if len(found) == 1)
-        for column in columns
-    ]
-    marks = [proof.most_common(1)[0][0] if proof else None for proof in proofs]
-    proven = set(filter(None, marks))
-    shared = proven.pop() if len(proven) == 1 else None
-    return [mark or shared for mark in marks]

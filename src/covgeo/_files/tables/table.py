@@ -1,30 +1,38 @@
-"""Tables of numbers in CSV, TSV, xlsx, Parquet and .npy files.
+"""A table of numbers, stored or live, as blocks of rows.
 
-`Table.read` reads a whole table and refuses a bad cell. `Table.chunks` streams one and reports
-each bad cell. Rows are counted from 1, at the first row of data.
+`Table.blocks` streams a table and reports each bad cell. `Table.read` reads a whole one and
+refuses a bad cell. Rows are counted from 1, at the first row of data.
 """
 
+import bisect
 import functools
-import logging
+import math
 import os
 import re
-import unicodedata
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import takewhile
+from dataclasses import replace
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from covgeo._arrays.times import time_order
 from covgeo._errors import listing
+from covgeo._files.live import Log, Position
 from covgeo._files.streams import STANDARD, on_disk
 from covgeo._files.tables import cells
-from covgeo._files.tables.formats import open_source
-from covgeo._files.tables.layout import decimal_marks, is_index, is_numeric
-from covgeo._files.tables.sources import Block, Reading
+from covgeo._files.tables.census import Spellings
+from covgeo._files.tables.clock import TIME_NAME, Clock
+from covgeo._files.tables.formats import typed_source
+from covgeo._files.tables.historian import widened
+from covgeo._files.tables.layout import is_index
+from covgeo._files.tables.reading import Reading
+from covgeo._files.tables.sources import Cells
+from covgeo._files.tables.text import Text
 
 _ID_OR_TIME = re.compile(
     r"(?i:(.*[ _.-])?(id|uuid|timestamp|date|datetime)|id[ _.-].*|index|idx|row|no\.|#|time"
@@ -33,53 +41,91 @@ _ID_OR_TIME = re.compile(
 )
 
 
-class Chunk(NamedTuple):
-    """Consecutive rows of a table."""
+class Block(NamedTuple):
+    """Some rows of a table."""
 
-    first_row: int
+    rows: np.ndarray  # their numbers in the file
     values: np.ndarray  # (rows, features) in float64: NaN in a gap, and all along a broken row
     text: list[list[str]]  # one list for each text column asked for
-    problems: dict[int, str]  # by position in the chunk: "row 3 (line 5): column 'x' is empty"
+    problems: dict[int, str]  # by position in the block: "row 3 (line 5): column 'x' is empty"
+    times: list[str] | None = None  # as they are written
+    stamps: np.ndarray | None = None  # in seconds, or NaN
+    position: Position | None = None  # how far a followed log has been read
 
 
 class Table:
-    """A table on disk, of which only the first rows have been read.
+    """An open table.
 
-    `names` are its columns and `features` those that hold measurements. `unused` says why each
-    of the others does not. `remarks` are sentences on how the file was read. `check_width`
-    can refuse the number of columns before they are examined, which takes a while if they are many.
-    `copy` is what `on_disk` gave for a pipe, if that has been emptied already.
+    `names` are its columns and `features` those that hold measurements. `unused` says why each of
+    the others does not. How it was read is told through `note`.
+
+    To score a table, give what the model knows: the `fitted` reading, the columns that it `needs`
+    and their means as `levels`. `named` are other columns that the user spoke of. With `timed`,
+    which may name the column of times, stored rows come in time order. A `log` gives live rows.
+    `check_width` can refuse the number of columns before they are examined, which takes a while if
+    they are many. `copy` is what `on_disk` gave for a pipe, if that has been emptied already.
     """
 
     def __init__(
         self,
         path: str | os.PathLike[str],
         reading: Reading | None = None,
+        *,
+        fitted: Reading | None = None,
+        needs: Sequence[str] = (),
+        levels: Sequence[float] = (),
+        named: Sequence[str] = (),
+        timed: bool | str = False,
+        log: Log | None = None,
         check_width: Callable[[int], None] | None = None,
         copy: Path | None = None,
     ) -> None:
-        self.path, reading = Path(path), reading or Reading()
-        if self.path != STANDARD and not self.path.exists():
+        self.path, self._log, self._is_timed = Path(path), log, bool(timed)
+        reading, fitted = reading or Reading(), fitted or Reading()
+        reading = replace(reading, missing=[*dict.fromkeys([*reading.missing, *fitted.missing])])
+        if self.path != STANDARD and not self.path.exists() and not (log and log.resumes):
             raise FileNotFoundError(f"Cannot read {path}: there is no such file.")
         with self._named_errors():
-            self.source = source = open_source((copy or on_disk(self.path)).absolute(), reading)
+            stored = self.path if log else (copy or on_disk(self.path)).absolute()
+            source = None if log else typed_source(stored, self.path, reading, needs)
+            self.source = source or Text(stored, self.path, reading, fitted, needs, log)
+            self._head = getattr(self.source, "head", "") if log else ""
             if check_width:
-                check_width(source.width)
-            if not (sample := source.width and source.sample()):
-                raise ValueError("it has no rows of data.")
-        self.remarks, self.has_header = source.remarks, source.header is not None
-        self.names = _names(source.header or (), source.width)
-        self._positions = {name: index for index, name in enumerate(self.names)}
-        self._codes, coded = reading.codes, reading.missing
-        kept = ([c for c in cells.listed(column) if c not in coded] for column in sample.columns)
-        columns = dict(zip(self.names, kept, strict=True))
-        self.unused = self._unused(columns, len(sample.columns[0]))
+                check_width(self.source.width)
+            self._clock = self._find_clock(fitted, timed, needs)
+            if wide := widened(self.source, self._clock, fitted, needs, named):
+                self.source = wide
+                if check_width:
+                    check_width(wide.width)
+                self._clock = self._find_clock(fitted, timed, needs)
+            if timed and self._clock.columns:
+                self._clock.settle()
+            self.has_header, self.time_columns = self.source.header is not None, self._clock.columns
+            self.unused = self._no_measurements()
+            means = {self.find(n) or n: level for n, level in zip(needs, levels, strict=False)}
+            self._spellings = Spellings(self.source, fitted, means, self.unused)
+            self.source.forget_sample()
+        for name, census in self._spellings.census.items():
+            if name not in self.time_columns and not census.is_numeric:
+                self.unused.setdefault(name, "empty" if census.is_empty else "not numbers")
         self.features = [name for name in self.names if name not in self.unused]
-        self.decimal: dict[str, str | None] = dict.fromkeys(self.names, reading.decimal)
-        self._ambiguous: dict[str, str] = {}
-        self._has_told = False
-        if not reading.decimal:
-            self._choose_decimal_marks(columns)
+        self._codes = reading.codes
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.source.names)
+
+    @property
+    def reading(self) -> Reading:
+        """What was settled, for a model to keep."""
+        spellings = self._spellings.of
+        return replace(
+            self.source.reading,
+            separator=self.source.separator,
+            spellings={name: spellings[name] for name in self.features},
+            times=self.time_columns,
+            day_first=self._clock.day_first,
+        )
 
     @contextmanager
     def _named_errors(self) -> Iterator[None]:
@@ -88,46 +134,39 @@ class Table:
         except (ValueError, OSError, pa.ArrowNotImplementedError) as error:
             raise ValueError(f"Cannot read {self.path}: {error}") from None
 
-    def _unused(self, columns: dict[str, list[Any]], rows: int) -> dict[str, str]:
-        # pandas leaves the names above an index empty. A named one shows only in its values.
-        unnamed = len([*takewhile("".__eq__, map(cells.text, self.source.header or ()))])
-        first = [cells.text(cell) for cell in columns[self.names[0]]]
-        numbered = self.has_header and len(self.names) > 1 and is_index(first)
-        index = dict.fromkeys([*self.source.index, *self.names[: unnamed or numbered]], "an index")
-        reasons = {n: _why_unused(n, column, rows) or index.get(n) for n, column in columns.items()}
-        return {name: why for name, why in reasons.items() if why}
+    def _find_clock(self, fitted: Reading, timed: bool | str, needs: Sequence[str]) -> Clock:
+        source, taken = self.source, set(map(self.find, needs)) - {None}
+        clock = Clock(source, fitted, self.column(timed) if isinstance(timed, str) else None, taken)
+        for name in () if clock.columns else source.names:
+            if name in fitted.times or (TIME_NAME.search(name) and name not in taken):
+                # A plain number is the time if its name leaves no doubt, or if it keeps rising.
+                stamps = clock.stamps(cells.texts(source.column(source.sample, name)))
+                rises = timed and len(stamps) >= 20 and abs(np.sign(np.diff(stamps)).mean()) == 1
+                is_named = name in fitted.times or _ID_OR_TIME.fullmatch(name)
+                if rises or (is_named and not np.isnan(stamps).all()):
+                    clock.columns = [name]
+                    break
+        return clock
 
-    def _choose_decimal_marks(self, columns: dict[str, list[Any]]) -> None:
-        written = {n: [c for c in column if isinstance(c, str)] for n, column in columns.items()}
-        marks = decimal_marks(written[name] for name in self.features)
-        self.decimal.update(zip(self.features, marks, strict=True))
-        proven = set(filter(None, marks))
-        for name, column in written.items():
-            if self.decimal[name]:
-                continue
-            found = [(cell, values) for cell in column if (values := cells.readings(cell))]
-            unsure = [cell for cell, values in found if len(set(values.values())) > 1]
-            doubts = {"." if "." in cell else "," for cell in unsure}
-            if self.source.separator == "," and "," not in doubts:
-                self.decimal[name] = "."
-            elif not found and len(proven) == 1:  # a sensor may come to life further down
-                (self.decimal[name],) = proven
-            elif len(doubts) == 1 and len(unsure) == len(found):
-                # Every number is in doubt by the same factor, which is only a matter of units.
-                self.decimal[name] = doubts.pop()
-                if name not in self.unused:
-                    self.remarks.append(
-                        f"In column {name!r}, {unsure[0]} was read as a decimal. "
-                        "If that mark separates thousands, give the other as --decimal."
-                    )
-            elif unsure:
-                self._ambiguous[name] = unsure[0]
+    def _no_measurements(self) -> dict[str, str]:
+        """The columns that are known for ids, times, counters or an index, and for which."""
+        source, sample, names = self.source, self.source.sample, self.names
+        # pandas leaves the names above an index empty. A named one shows only in its values.
+        unnamed = len([*takewhile("".__eq__, map(cells.text, source.header or ()))])
+        numbered = self.has_header and len(names) > 1 and is_index(cells.texts(sample.columns[0]))
+        unused = dict.fromkeys([*source.index, *names[: unnamed or numbered]], "an index")
+        for name, column in zip(names, sample.columns, strict=True):
+            if name in self.time_columns or _ID_OR_TIME.fullmatch(name):
+                unused[name] = "an id or time"
+            elif len(column) >= 10 and _counts(column[:3]) and _counts(column):
+                unused[name] = "a row counter"
+        return {name: unused[name] for name in names if name in unused}
 
     def find(self, name: str) -> str | None:
         """The column of this name, if need be in another letter case or spacing."""
-        if name in self._positions:
+        if name in self.source.names:
             return name
-        matches = [own for own in self.names if _key(own) == _key(name)]
+        matches = [own for own in self.source.names if cells.key(own) == cells.key(name)]
         return matches[0] if len(matches) == 1 else None
 
     def column(self, name: str) -> str:
@@ -135,32 +174,6 @@ class Table:
         if (found := self.find(name)) is None:
             raise ValueError(f"{self.path} has no column {name!r}. It has {listing(self.names)}.")
         return found
-
-    def chunks(self, features: Sequence[str], text: Sequence[str] = ()) -> Iterator[Chunk]:
-        """Read the columns `features` as numbers and `text` as they are written."""
-        with self._named_errors():
-            for name in filter(self._ambiguous.__contains__, features):
-                raise ValueError(
-                    f"in column {name!r}, {self._ambiguous[name]} could be a decimal or have a "
-                    "thousands separator. Give the decimal mark: --decimal . or --decimal ,"
-                )
-            first_row, totals = 1, _Totals()
-            for block in self.source.blocks():
-                self.tell_of_empty_row(block.lines[-1] if block.lines else 0)
-                values = self._values(block, features)
-                faults = self._faults(block, values, features)
-                if totals.ends(values):
-                    faults[len(values) - 1] = "it is the total of the rows above"
-                    values[-1] = np.nan
-                problems = {
-                    index: f"row {first_row + index}"
-                    + (f" (line {block.lines[index]})" if block.lines else "")
-                    + f": {faults[index]}"
-                    for index in sorted(faults)
-                }
-                texts = [cells.texts(self._of(block, name)) for name in text]
-                yield Chunk(first_row, values, texts, problems)
-                first_row += len(values)
 
     def read(self, features: Sequence[str]) -> tuple[np.ndarray, dict[str, list[str]]]:
         """All rows: `features` as finite numbers, and every other column as it is written."""
@@ -170,57 +183,156 @@ class Table:
             )
         used = set(features)
         others = [name for name in self.names if name not in used]
-        chunks = []
-        for chunk in self.chunks(features, others):
-            for problem in chunk.problems.values():
-                raise ValueError(f"{self.path}, {problem}. Mend or remove that row.")
-            chunks.append(chunk)
-        text = {n: [cell for each in chunks for cell in each.text[i]] for i, n in enumerate(others)}
-        return np.concatenate([chunk.values for chunk in chunks]), text
+        whole = _joined(list(self.blocks(features, others)))
+        for problem in whole.problems.values():
+            raise ValueError(f"{self.path}, {problem}. Mend or remove that row.")
+        return whole.values, dict(zip(others, whole.text, strict=True))
 
-    def tell_of_empty_row(self, line: int) -> None:
-        """Say once if one lies above this line of data. Those at the end move no row's number."""
-        if not self._has_told and (empty := self.source.empty_line or line) < line:
-            self._has_told = True
-            logging.getLogger("covgeo").info(
-                f"{self.path}: Line {empty} has only empty cells. Such lines are skipped, and do "
-                "not count as rows. To keep one as a row, write NA in it."
-            )
+    def blocks(self, features: Sequence[str], text: Sequence[str] = ()) -> Iterator[Block]:
+        """Read the columns `features` as numbers and `text` as they are written."""
+        with self._named_errors():
+            blocks = self._in_file_order(features, text)
+            if self._is_timed and self.time_columns:
+                blocks = self._live_in_order(blocks) if self._log else self._stored_in_order(blocks)
+            yield from blocks
 
-    def fault(self, name: str, cell: str) -> str:
-        """Why a cell of this column has no value."""
-        if not cell:
-            return f"column {name!r} is empty"
-        mark = self.decimal[name]
-        if cell in self.source.reading.missing or cells.number(cell, mark) in self._codes:
-            return f"column {name!r} has the missing code {cell}"
-        doubt = " without --decimal" if cells.readings(cell) and not mark else ""
-        return f"column {name!r} has {cell[:40]!r}, which cannot be read as a number{doubt}"
+    def _stored_in_order(self, blocks: Iterator[Block]) -> Iterator[Block]:
+        stamps = np.concatenate([each.stamps for each in self._in_file_order([], [])])
+        return blocks if self._order(stamps) is None else self._sorted(blocks)
 
-    def _of(self, block: Block, name: str) -> cells.Column:
-        return block.columns[self._positions[name]]
+    def _live_in_order(self, blocks: Iterator[Block]) -> Iterator[Block]:
+        """Rows that come newest first are an export, which has an end to wait for."""
+        backward, before = 0, math.nan
+        for index, block in enumerate(blocks):
+            for stamp in block.stamps[:10].tolist():  # type: ignore[index]
+                backward, before = (
+                    backward + 1 if stamp < before else backward * (stamp == before),
+                    stamp,
+                )
+            if backward >= 5 and (index or getattr(self._log, "follows", False)):
+                raise ValueError("its newest row comes first. Give it as a file, without --follow.")
+            yield from self._sorted(chain([block], blocks)) if backward >= 5 else [block]
 
-    def _values(self, block: Block, features: Sequence[str]) -> np.ndarray:
-        values = np.empty((len(features), len(block.columns[0])))
-        for into, name in zip(values, features, strict=True):
-            into[:] = found = cells.numbers(self._of(block, name), self.decimal[name])
-            for code in self._codes:  # compared as stored: -999.9 is another number in float32
-                into[found == code] = np.nan
+    def _order(self, stamps: Any) -> np.ndarray | None:
+        if self._clock.is_daily:  # without dates, rows can only be told to run backward
+            backward = np.mean(np.diff(stamps) < 0) > 0.5 if len(stamps) > 2 else False
+            return np.arange(len(stamps))[::-1] if backward else None
+        return time_order(stamps)
+
+    def _sorted(self, blocks: Iterator[Block]) -> Iterator[Block]:
+        """The blocks of a table whose rows are out of order, which is held in memory for this."""
+        whole = _joined(list(blocks))
+        if (order := self._order(whole.stamps)) is None:
+            order = np.arange(len(whole.rows))
+        self.source.remark("The rows are out of order, and were taken in time order.", "order")
+        for start in range(0, len(order), self.source.block_rows):
+            picked = (rows := order[start : start + self.source.block_rows]).tolist()
+            *text, times = ([each[i] for i in picked] for each in (*whole.text, whole.times or []))
+            problems = {i: whole.problems[r] for i, r in enumerate(picked) if r in whole.problems}
+            stamps = np.asarray(whole.stamps)[rows]
+            yield Block(whole.rows[rows], whole.values[rows], text, problems, times, stamps)
+
+    def _in_file_order(self, features: Sequence[str], text: Sequence[str]) -> Iterator[Block]:
+        done, totals, before = self._log.rows_done if self._log else 0, _Totals(), math.nan
+        for block in self.source.blocks():
+            if (
+                block.origin and block.lines[0] <= block.origin.lines_done
+            ):  # judged by an earlier run
+                block = block.part(bisect.bisect(block.lines, block.origin.lines_done))
+                if not block.lines:
+                    continue
+            values = self._values(block, features)
+            faults = self._faults(block, values, features)
+            if features and totals.ends(values):
+                faults[len(values) - 1] = "it is the total of the rows above"
+                values[-1] = np.nan
+            problems = {
+                index: f"row {done + 1 + index}"
+                + (f" (line {block.lines[index]})" if block.lines else "")
+                + f": {faults[index]}"
+                for index in sorted(faults)
+            }
+            times = stamps = position = None
+            if self._is_timed and self.time_columns:
+                stamps = self._clock.stamps(times := self._clock.times(block), before)
+                stamps[list(block.broken)] = np.nan
+                before = next((s for s in stamps[::-1] if not math.isnan(s)), before)
+            rows, done = np.arange(done + 1, done + 1 + len(values)), done + len(values)
+            if block.origin:
+                position = Position(block.origin.mark, block.lines[-1], done, self._head)
+            texts = [cells.texts(self.source.column(block, name)) for name in text]
+            yield Block(rows, values, texts, problems, times, stamps, position)
+
+    def _values(self, block: Cells, features: Sequence[str]) -> np.ndarray:
+        spellings, values = self._spellings, np.empty((len(features), len(block.columns[0])))
+        for is_first_try in True, False:
+            for index, name in enumerate(features):
+                found = spellings.of[name].values(self.source.column(block, name))
+                values[index] = found
+                for code in self._codes:  # compared as stored: -999.9 is another number in float32
+                    values[index, found == code] = np.nan
+            if not is_first_try or not spellings.learn_from(block, features, values):
+                break
+        for name in features:
+            if name in spellings.doubts:
+                raise ValueError(spellings.doubts[name])
+            if spellings.of[name].guessed and (example := spellings.census[name].doubtful):
+                self.source.remark(
+                    f"In column {name!r}, {example} was read as a decimal. "
+                    "If that mark separates thousands, give the other as --decimal."
+                )
         values[np.isinf(values)] = np.nan
         return values.T
 
-    def _faults(self, block: Block, values: np.ndarray, features: Sequence[str]) -> dict[int, str]:
-        """Say why each NaN is one, and blank the rows whose cells may be in the wrong columns."""
-        found, bad, fault = defaultdict(list), np.isnan(values), functools.cache(self.fault)
+    def _faults(self, block: Cells, values: np.ndarray, features: Sequence[str]) -> dict[int, str]:
+        """Say why each NaN is one, and blank the rows whose cells cannot be trusted."""
+        if not (bad := np.isnan(values)).any() and not block.broken:
+            return {}
+        found, fault = defaultdict(list), functools.cache(self._fault)
         for index in np.flatnonzero(bad.any(axis=0)).tolist():
             name, rows = features[index], np.flatnonzero(bad[:, index])
-            written = cells.texts(self._of(block, name).take(rows))
+            written = cells.texts(self.source.column(block, name).take(rows))
             for row, cell in zip(rows.tolist(), written, strict=True):
                 found[row].append(fault(name, cell))
         # A short row is harmless if all that it lacks is a closing note.
-        broken = {row: why for row, why in block.broken.items() if row in found or "more" in why}
+        broken = {
+            row: why for row, why in block.broken.items() if row in found or "fewer" not in why
+        }
         values[list(broken)] = np.nan
         return {row: listing(each, 5, "; ") for row, each in found.items()} | broken
+
+    def _fault(self, name: str, cell: str) -> str:
+        """Why a cell of this column has no value."""
+        if not cell:
+            return f"column {name!r} is empty"
+        if (
+            cell in self.source.reading.missing
+            or cells.number(cell, self._spellings.of[name].decimal) in self._codes
+        ):
+            return f"column {name!r} has the missing code {cell}"
+        return f"column {name!r} has {cell[:40]!r}, which cannot be read as a number"
+
+
+def _counts(column: cells.Column) -> bool:
+    values = [cells.number(cell, ".") for cell in cells.listed(column)]
+    return all(value == values[0] + i for i, value in enumerate(values))
+
+
+def _joined(blocks: Sequence[Block]) -> Block:
+    rows, values, text, problems, times, stamps, _ = zip(*blocks, strict=True)
+    starts = np.cumsum([0, *map(len, rows)]).tolist()
+    return Block(
+        np.concatenate(rows),
+        np.concatenate(values),
+        [list(chain.from_iterable(column)) for column in zip(*text, strict=True)],
+        {
+            start + i: why
+            for start, own in zip(starts, problems, strict=False)
+            for i, why in own.items()
+        },
+        times[0] and list(chain.from_iterable(times)),
+        None if stamps[0] is None else np.concatenate(stamps),
+    )
 
 
 class _Totals:
@@ -237,38 +349,8 @@ class _Totals:
         above, last = self.sum + finite[:-1].sum(axis=0), finite[-1]
         largest = np.maximum(self.largest, np.abs(finite[:-1]).max(axis=0, initial=0.0))
         self.rows, self.sum = self.rows + len(values), above + last
-        self.largest = np.maximum(largest, np.abs(last))
+        self.largest = np.maximum(largest, size := np.abs(last))
         # The tolerance allows for rows that were rounded after they were added up.
-        agrees = np.abs(last - above) < 1e-4 * np.abs(above)
-        stands_out = agrees & (np.abs(last) > largest)
-        return self.rows > 5 and 2 * agrees.sum() > np.count_nonzero(last) and stands_out.any()
-
-
-def _names(header: Sequence[Any], width: int) -> list[str]:
-    """One name for each column, all different."""
-    names: dict[str, None] = {}
-    repeats: Counter[str] = Counter()
-    for index in range(width):
-        written = cells.text(header[index]) if index < len(header) else ""
-        name = stem = " ".join(written.split()) or f"column_{index + 1}"
-        while name in names:
-            repeats[stem] += 1
-            name = f"{stem}.{repeats[stem]}"
-        names[name] = None
-    return list(names)
-
-
-def _key(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().lstrip("#").split())
-
-
-def _why_unused(name: str, column: list[Any], rows: int) -> str | None:
-    if _ID_OR_TIME.fullmatch(name):
-        return "an id or time"
-    if all(map(cells.is_missing, column)):
-        return f"empty in the first {rows:,} rows"
-    if not is_numeric(column):
-        return "not numbers"
-    start = cells.number(column[0], ".")
-    counts = all(cells.number(cell, ".") == start + i for i, cell in enumerate(column))
-    return "a row counter" if counts and len(column) >= 10 else None
+        agrees = np.abs(last - above) < 1e-4 * size
+        is_most = self.rows > 5 and 2 * np.count_nonzero(agrees) > np.count_nonzero(last)
+        return is_most and bool((agrees & (size > 2 * largest)).any())

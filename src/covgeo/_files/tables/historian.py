@@ -1,0 +1,204 @@
+"""A historian's long table, with a line for each tag and time, as the wide table it stands for."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from covgeo._arrays.times import time_order
+from covgeo._files.tables.cells import FLAGS, is_missing, key, number, quantity, texts
+from covgeo._files.tables.clock import TIME_NAME, Clock
+from covgeo._files.tables.layout import Row
+from covgeo._files.tables.reading import Reading
+from covgeo._files.tables.sources import Cells, Source, cells_of
+
+_TAG = re.compile(
+    r"(?i)_?(tag|var(iable)?|entity|sensor|point|metric|param(eter)?|signal|channel|item|field|)"
+    r"[ _.]?(name|id|index|path|)"
+)
+_VALUE = re.compile(r"(?i)(_|var|tag|sensor)?[ _]?(val|value|state|reading|wert)")
+_QUALITY = re.compile(r"(?i).*(quality|validity|status|flag).*")
+_BAD = re.compile(r"(?i)bad|uncertain|invalid|fail|error|questionable|false")
+
+
+class _Record(NamedTuple):
+    stamp: float
+    tag: str
+    value: str
+    quality: str
+    time: Sequence[str]
+    line: int
+
+
+def widened(
+    source: Source, clock: Clock, fitted: Reading, needs: Sequence[str], named: Collection[str]
+) -> Source | None:
+    """The wide table, if `source` is a long one whose tags and values are not asked for as such."""
+    if not clock.columns or not 3 <= source.width <= 20:
+        return None
+    others = [n for n in source.names if n not in clock.columns and not TIME_NAME.search(n)]
+    quality = next(filter(_QUALITY.fullmatch, others), None)
+    sample = {n: texts(source.column(source.sample, n)) for n in others if n != quality}
+    numeric = [n for n, column in sample.items() if _has_readings(column[:100])]
+    wanted = set(map(key, needs))
+    tags = [n for n, column in sample.items() if wanted.intersection(map(key, column[:100]))]
+    tags = tags or [n for n in sample if _TAG.fullmatch(n) and key(n) != "id"]
+    tags = tags or [n for n in sample if n not in numeric]
+    if not tags:
+        return None
+    tag = max(tags, key=lambda name: len(set(sample[name])))
+    numeric = [n for n in numeric if n != tag and not re.search(r"(?i)(\b|_)id$|^column_1$", n)]
+    values = numeric or list(filter(_VALUE.fullmatch, sample))
+    if len(values) != 1 or {key(tag), key(values[0])} & {*wanted, *map(key, named)}:
+        return None
+    wide = _Wide(source, clock, fitted, (tag, values[0], quality))
+    if not (wide.expect([*needs, *named]) if source.is_live else wide.gather()):
+        return None
+    source.remark(
+        f"Read as a long table, with a column for each {tag!r}. "
+        f"To take its lines as they are: --exclude {tag}"
+    )
+    return wide
+
+
+def _has_readings(column: Sequence[str]) -> bool:
+    filled = [cell for cell in column if not is_missing(cell)]
+    return 2 * sum(bool(quantity(c)[0]) or c.lower() in FLAGS for c in filled) >= len(filled) > 0
+
+
+class _Wide(Source):
+    def __init__(
+        self, source: Source, clock: Clock, fitted: Reading, roles: tuple[str, str, str | None]
+    ) -> None:
+        reading = replace(source.reading, scan=fitted.scan, good=fitted.good)
+        super().__init__(source.path, source.name, reading)
+        self._long, self._clock, self._roles = source, clock, roles
+        self.separator, self.is_live = source.separator, source.is_live
+        self._stored: list[_Record] = []
+        clock.settle()
+
+    def expect(self, tags: Iterable[str]) -> bool:
+        """Take these tags from a live table, since which others will come is not known."""
+        own = {key(tag): tag for tag in tags if tag not in self._long.names}
+        self._tags = {tag: place for place, tag in enumerate(own)}
+        self.header = [*self._clock.columns, *own.values()]
+        self.width = len(self.header)
+        return bool(own)
+
+    def gather(self) -> bool:
+        """Read a stored table into time order, and say whether its lines are readings of tags."""
+        records = [each for block in self._long.blocks() for each in self._records(block)]
+        self._stored, interval = _in_time_order(records)
+        tags, count = Counter(each.tag for each in records), len(records)
+        # Modes, or the kinds of a list of events, take turns at different times. Tags share them.
+        shared = len({each.stamp for each in records}) < 0.75 * count
+        distinct = len({(each.stamp, each.tag) for each in records}) > 0.9 * count
+        says_so = _TAG.fullmatch(self._roles[0]) and _VALUE.fullmatch(self._roles[1])
+        if not (1 < len(tags) < count / 2 and (says_so or (shared and distinct))):
+            return False
+        codes = Counter(
+            each.quality for each in records if not math.isnan(number(each.quality, None))
+        )
+        good = self.reading.good or max(codes, key=codes.__getitem__, default=None)
+        self.reading = replace(self.reading, scan=0.8 * interval, good=good)
+        return self.expect(tags)
+
+    def _records(self, block: Cells) -> list[_Record]:
+        def column(name: str | None) -> list[str]:
+            return texts(self._long.column(block, name)) if name else [""] * len(stamps)
+
+        stamps = self._clock.stamps(self._clock.times(block)).tolist()
+        tags, values, qualities = map(column, self._roles)
+        for row in block.broken:
+            values[row] = ""
+        times = zip(*map(column, self._clock.columns), strict=True)
+        lines = block.lines or [0] * len(stamps)
+        records = map(_Record, stamps, tags, values, qualities, times, lines)
+        return [each for each in records if each.tag and not math.isnan(each.stamp)]
+
+    def _arrivals(self) -> Iterator[tuple[Sequence[_Record], object]]:
+        """Records in time order, with their origin. Those sorted by tag must all have come."""
+        held: list[_Record] = []
+        by_tag, origin = None if self.is_live else True, None
+        for block in self._long.blocks() if self.is_live else ():
+            held, origin = held + self._records(block), block.origin
+            if by_tag is None:
+                switches = (
+                    b.stamp < a.stamp - self.reading.scan
+                    for a, b in pairwise(held)
+                    if a.tag != b.tag
+                )
+                by_tag = (
+                    False if self.width - len(self._clock.columns) == 1 else next(switches, None)
+                )
+            if by_tag is False:
+                yield held, origin
+                held = []
+        held = _in_time_order(held)[0] if self.is_live else self._stored
+        for start in range(0, len(held), 2**16):
+            yield held[start : start + 2**16], origin
+
+    def _blocks(self) -> Iterator[Cells]:
+        scan: dict[int, _Record] = {}
+        places, origin = defaultdict[str, int | None](), None
+        for records, latest in self._arrivals():
+            if scan and origin and latest and origin.file != latest.file:
+                yield self._block_of([scan], origin)
+                scan = {}
+            scans, origin = [], latest
+            for record in records:
+                if record.tag not in places:
+                    places[record.tag] = self._tags.get(key(record.tag))
+                if (place := places[record.tag]) is None:
+                    continue
+                first = next(iter(scan.values()), record)
+                if place in scan or abs(record.stamp - first.stamp) > self.reading.scan:
+                    scans.append(scan)
+                    scan = {}
+                scan[place] = record
+                if len(scan) == len(self._tags):
+                    scans.append(scan)
+                    scan = {}
+            for start in range(0, len(scans), self.block_rows):
+                yield self._block_of(scans[start : start + self.block_rows], origin)
+        if scan:
+            yield self._block_of([scan], origin)
+
+    def _block_of(self, scans: Sequence[dict[int, _Record]], origin: object) -> Cells:
+        rows = []
+        for scan in scans:
+            values = [self._value(scan[i]) if i in scan else "" for i in self._tags.values()]
+            records = list(scan.values())
+            rows.append(Row(records[-1].line, [*records[0].time, *values]))
+        block = cells_of(rows, self.width, {})
+        return block._replace(lines=block.lines if rows[0].line else (), origin=origin)
+
+    def _value(self, record: _Record) -> str:
+        """The reading, or a gap if the historian does not vouch for it."""
+        quality, good = record.quality, self.reading.good
+        is_bad = bool(_BAD.search(quality))
+        if quality.isdecimal() and good and good.isdecimal():  # OPC's codes are good from 192 on
+            is_bad = min(int(quality), 192) != min(int(good), 192)
+        return f"of quality {quality}" if is_bad else record.value
+
+
+def _in_time_order(records: Sequence[_Record]) -> tuple[list[_Record], float]:
+    """And the usual interval of the most frequent tag. An hour that the clock repeats stays apart."""
+    by_tag = defaultdict(list)
+    for record in records:
+        by_tag[record.tag].append(record)
+    keyed, intervals = [], []
+    for own in by_tag.values():
+        if (order := time_order(np.array([each.stamp for each in own]))) is not None:
+            own = [own[i] for i in order]
+        latest = np.maximum.accumulate([each.stamp for each in own])
+        steps = np.diff(latest, prepend=-np.inf)
+        keyed += zip(latest.tolist(), (steps == 0).tolist(), own, strict=True)
+        intervals += [np.median(steps[1:])] if len(own) > 2 else []
+    keyed.sort(key=lambda each: (each[0], each[1], each[2].stamp))
+    return [record for _, _, record in keyed], float(min(intervals, default=0))
