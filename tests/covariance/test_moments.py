@@ -208,3 +208,10 @@ def test_the_thread_count_changes_no_bit(rng, shape):
     finally:
         covgeo.set_num_threads(None)
     assert_array_equal(*results)
+
+
+def test_saved_moments_hold_no_sample(rng, tmp_path):
+    X = rng.normal(size=(20, 5))
+    covgeo.save(Moments().update(X), tmp_path / "moments")
+    saved = (tmp_path / "moments").read_bytes()
+    assert not any(value.tobytes() in saved for value in X.flat)

@@ -5,6 +5,7 @@ A packed triangle holds each row from its diagonal on, end to end.
 
 import math
 import mmap
+from functools import lru_cache
 
 import numpy as np
 
@@ -22,6 +23,7 @@ def order_of(triangles: Array) -> int:
     return math.isqrt(2 * triangles.shape[-1])
 
 
+@lru_cache(maxsize=8)
 def _diagonal_places(order: int) -> np.ndarray:
     i = np.arange(order)
     return i * (2 * order + 1 - i) // 2

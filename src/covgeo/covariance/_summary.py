@@ -42,15 +42,22 @@ class Summary(NamedTuple):
         return bool(xp.all(xp.isfinite(packed_diagonal(self.scatter))))
 
 
+def _centred(count: Array, origin: Array, offset: Array, scatter: Array) -> Summary:
+    """The origin follows the mean, however far that drifts, and so never gives a sample away."""
+    mean = detached(origin + offset)
+    return Summary(count, mean, offset - (mean - origin), scatter)
+
+
 @np.errstate(all="ignore")
 def _summarise(samples: Array, weights: Array | None, out: Array) -> Summary:
     xp = namespace(samples)
     # Measured from one of the samples, a constant feature has a scatter of exactly zero.
     anchor = samples[0 if weights is None else xp.argmax(weights)]
-    origin = xp.asarray(as_float64(detached(anchor), "batch"), copy=True)
+    origin = as_float64(detached(anchor), "batch")
     each = xp.ones(len(samples), dtype=xp.float64, device=origin.device)
     each = each if weights is None else weights
-    return Summary(xp.sum(each), origin, *means_and_scatter(deviations(samples, origin), each, out))
+    offset, scatter = means_and_scatter(deviations(samples, origin), each, out)
+    return _centred(xp.sum(each), origin, offset, scatter)
 
 
 @np.errstate(all="ignore")
@@ -61,12 +68,10 @@ def merge(a: Summary, b: Summary) -> Summary:
     count = a.count + b.count
     share = b.count / xp.where(count > 0, count, 1.0)
     gap = (b.origin - a.origin) + (b.offset - a.offset)
-    offset = a.offset + share * gap
-    origin = detached(a.origin + offset)  # it follows the mean, however far that drifts
     scatter = packed((a.count * share * gap)[..., None] * gap[:, None])
     scatter += a.scatter
     scatter += b.scatter
-    return Summary(count, origin, offset - (origin - a.origin), scatter)
+    return _centred(count, a.origin, a.offset + share * gap, scatter)
 
 
 def extend(past: Summary | None, samples: Array, weights: Array | None) -> Summary:
