@@ -32,8 +32,8 @@ ROUTES = {
     "compose": Row("eigen.compose", 64),
     "in_basis": Row("congruence.in_basis", 64),
     "singular": Row("jacobi.singular_values", 64),
-    "logarithm": Row("logarithm.logarithm", 256),
-    "whitened_log": Row("whitened_log.whitened_log", 256),
+    "logarithm": Row("logarithm.logarithm", 448),
+    "whitened_log": Row("whitened_log.whitened_log", 448),
     "karcher_mean": Row("karcher.karcher_mean", 64, most_work=2e7),
     "airm_pairs": Row("airm.airm_pairs", 256),
     "airm_table": Row("airm.airm_table", 256),
@@ -69,7 +69,7 @@ def route(operation: str, order: int, count: int, dtype: Any, device: str | None
         possible = (operation, device) in DEVICE_KERNELS
     # A block costs the same however few of its lanes are filled, so the nearer the order is to
     # the limit, the more items it takes to repay one.
-    repays = order <= _ALWAYS or WIDTH * order**2 <= min(count, WIDTH) * row.largest**2
+    repays = order <= _ALWAYS or WIDTH * order <= min(count, WIDTH) * row.largest
     repays = repays and count * (order + 6) ** 3 <= row.most_work
     return (_forced.get() or ("kernel" if repays else "portable")) if possible else "portable"
 

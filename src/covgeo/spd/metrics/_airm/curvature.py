@@ -66,7 +66,11 @@ def hessian_model(pieces: Sequence[Piece], n: int) -> Callable[[Array], Array]:
 
         return xp.astype(sum(results(product, pieces, sample)), xp.float64)
 
-    squares = sandwich(identity(sample[:n, :n]))
+    if n <= _LARGEST_GRAM:
+        squares = sandwich(identity(sample[:n, :n]))
+    else:
+        squares = sum(results(lambda piece: piece.roots @ piece.roots.mT, pieces, sample))
+    squares = xp.astype(squares, xp.float64)
 
     def apply(V: Array) -> Array:
         half = squares @ V - sandwich(V)
