@@ -17,11 +17,11 @@ from covgeo._kernels.jit import step
 from covgeo._kernels.lanes import Lanes, Pointer, any_lane, binade, exponent, splat, where
 from covgeo._kernels.quadrature import tail_rule
 
-_STEP = 0.62  # a relative error of 2e-12 in the sum at most
+_STEP = 0.62  # a relative error of 3e-12 in the sum at most
 _RATIO = math.exp(-_STEP)
-_TAIL_STARTS = 0.45  # at this value of s times the extent of the spectrum
+_TAIL_STARTS = 0.65  # at this value of s times the extent of the spectrum
 _SERIES_TERMS = 14  # ample for eigenvalues within 0.11 of 1
-_TAIL_NODES, _TAIL_WEIGHTS = tail_rule(_STEP, 5)
+_TAIL_NODES, _TAIL_WEIGHTS = tail_rule(_STEP, 4, reach=_TAIL_STARTS)
 _ATANH = tuple(2 / k for k in range(21, 0, -2))
 # log²(1 + x) = Σ (-1)ᵏ 2 (1 + 1/2 + ... + 1/(k-1)) xᵏ / k. The sign goes with the power sums.
 _LOG_SQUARED = tuple(2 * sum(1 / j for j in range(1, k)) / max(k, 1) for k in range(_SERIES_TERMS))

@@ -2,7 +2,7 @@
 
     log T = ∫ s / (1 + s) I - s (T + sI)⁻¹ du    over the whole line, where s = e⁻ᵘ.
 
-The inverse of a tridiagonal matrix costs one product an entry, so thirty of them take a fifth
+The inverse of a tridiagonal matrix costs one product an entry, so two dozen of them take a fifth
 of the time of the QL iteration.
 """
 
@@ -33,8 +33,8 @@ from covgeo._kernels.quadrature import tail_rule
 from covgeo._kernels.tridiagonal import reduce_square, reflect_back
 
 # Together these leave an absolute error of 3e-15.
-_STEP, _TAIL_STARTS = 0.54, 0.5
-_TAIL_NODES, _TAIL_WEIGHTS = tail_rule(_STEP, 6)
+_STEP, _TAIL_STARTS = 0.54, 1.8
+_TAIL_NODES, _TAIL_WEIGHTS = tail_rule(_STEP, 6, reach=_TAIL_STARTS)
 _LEAST_RCOND = 1e-10
 
 
