@@ -1,5 +1,6 @@
 """Kernels are compiled ahead of time, checked on the way in, and never run stale."""
 
+import ast
 import os
 import shutil
 import subprocess
@@ -76,6 +77,27 @@ def test_without_numba_a_stale_or_damaged_kernel_is_refused(fault, checkout):
     printed, errors = start(checkout).communicate()
     assert not printed
     assert "Install covgeo again" in errors.splitlines()[-1]
+
+
+def test_the_name_of_a_file_covers_every_module_that_its_kernel_imports():
+    """`objects.path` finds imports by a pattern, so a kernel must write them in no other way."""
+    for file in objects.SOURCES.glob("*.py"):
+        imported = set()
+        for node in ast.walk(ast.parse(source := file.read_bytes())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                start = "covgeo." * getattr(node, "level", 0) + getattr(node, "module", "")
+                names = (f"{start}.{each.name}".strip(".").split(".") for each in node.names)
+                imported |= {tuple(name[1:3]) for name in names if name[0] == "covgeo"}
+        found = {("_kernels", name.decode()) for name in objects._IMPORT.findall(source)}
+        assert imported == found, file.name
+
+
+def test_kernels_outlive_an_update_of_the_system(monkeypatch):
+    paths = set()
+    for triple in "arm64-apple-darwin23.4.0", "arm64-apple-darwin24.1.0":
+        monkeypatch.setattr(levels.llvm(), "get_process_triple", lambda triple=triple: triple)
+        paths.add(objects.path("eigen.compose", "baseline"))
+    assert len(paths) == 1
 
 
 def test_the_build_and_the_tests_use_one_version_of_numba():

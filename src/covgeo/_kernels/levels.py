@@ -4,7 +4,9 @@ import os
 from functools import cache
 from typing import Any, NamedTuple
 
-WIDTH = 8  # LLVM splits a vector of lanes into registers: one AVX-512, two AVX2 or four NEON
+# LLVM splits a vector of lanes into registers: one AVX-512, two AVX2 or four NEON. Under AVX2, four
+# lanes would spill fewer registers, but leave too little to do while a division or a root waits.
+WIDTH = 8
 
 
 class Level(NamedTuple):
@@ -32,10 +34,14 @@ def llvm() -> Any:
     return binding
 
 
+def architecture() -> str:
+    """The start of LLVM's triple. The rest varies with llvmlite's build and macOS's version."""
+    return llvm().get_process_triple().partition("-")[0]
+
+
 def levels() -> dict[str, Level]:
     """Those of this architecture. Arm has only a baseline, of which NEON is a part."""
-    architecture = llvm().get_process_triple().partition("-")[0]
-    return _LEVELS.get(architecture, {"baseline": Level("generic")})
+    return _LEVELS.get(architecture(), {"baseline": Level("generic")})
 
 
 def supported() -> list[str]:

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from covgeo._kernels.levels import llvm
+from covgeo._kernels.levels import architecture
 
 SOURCES = Path(__file__).parent
 FOLDER = SOURCES / "compiled"
@@ -29,7 +29,7 @@ def kernels() -> list[str]:
 
 def path(kernel: str, level: str) -> Path:
     """The name covers the platform, the compiler, and all that the kernel's module imports."""
-    key = hashlib.sha256(f"{llvm().get_process_triple()} {object.__basicsize__}".encode())
+    key = hashlib.sha256(f"{sys.platform} {architecture()} {object.__basicsize__}".encode())
     modules = ["compiler", kernel.partition(".")[0]]
     for module in modules:  # which grows
         key.update(source := (SOURCES / f"{module}.py").read_bytes())
