@@ -1,6 +1,7 @@
 """Kernels check no bounds, so each is compared with LAPACK at every order and batch remainder."""
 
 import threading
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -151,8 +152,10 @@ def test_the_derivative_of_the_exponential_equals_scipys(rng):
         assert_array_equal(found, found.mT)
 
 
+@pytest.mark.skipif(not find_spec("torch"), reason="torch is not installed")
 def test_airm_gradients_equal_lapack(rng):
-    torch = pytest.importorskip("torch")
+    import torch
+
     for n, count in SIZES:
         P, Q = wishart(rng, count, n), wishart(rng, count, n)
         Q[1:2] = 1.001 * P[1:2]  # so close that the kernel hands it on

@@ -1,7 +1,6 @@
 """One thread pool for all tiles of work.
 
-Kernels are serial and release the GIL. Numba's own `parallel=True` is not used: depending on the
-threading layer it aborts when two Python threads call it, or kills forked children.
+Kernels are serial and release the GIL, so they are safe under any threads and after a fork.
 """
 
 import operator
