@@ -8,20 +8,19 @@ From raw SSVEP epochs to a classifier.
 
     python examples/ssvep_classifier.py [EPOCHS.npz]
 
-The file holds ``epochs`` (N, channels, times) at 256 Hz and ``labels``, for stimuli that flicker at
-13, 17 and 21 Hz. Without a file, such a recording is simulated.
+The file holds ``epochs`` (N, channels, times) at 256 Hz and ``labels``: 0 for rest, and 1, 2 and
+3 for stimuli that flicker at 13, 17 and 21 Hz. Without a file, such a recording is simulated.
 """
 
 import sys
 
 import numpy as np
 from matplotlib.figure import Figure
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import StratifiedKFold, cross_val_score
+from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
 from covgeo import plot
-from covgeo.estimators import MDM, Covariances, FilterBank, TangentSpace
+from covgeo.estimators import MDM, Covariances, FilterBank, SSVEPClassifier
 
 RATE, STIMULI = 256, (13, 17, 21)
 
@@ -36,15 +35,11 @@ def simulate():
 
 def main(path=None):
     epochs, labels = simulate() if path is None else map(np.load(path).get, ["epochs", "labels"])
-    folds = StratifiedKFold(5, shuffle=True, random_state=0)
     # Covariance is blind to frequency, so each stimulus's band becomes channels of its own.
     bank = FilterBank([(f - 0.5, f + 0.5) for f in STIMULI], RATE)
-    for name, steps in {
-        "nearest mean": [MDM()],
-        "tangent space": [TangentSpace(), LogisticRegression(max_iter=1000)],
-    }.items():
-        model = make_pipeline(bank, Covariances("oas"), *steps)
-        print(f"{name}: {cross_val_score(model, epochs, labels, cv=folds).mean():.1%}")
+    for classifier in MDM(), SSVEPClassifier([1, 2, 3]):
+        model = make_pipeline(bank, Covariances("oas"), classifier)
+        print(f"{type(classifier).__name__}: {cross_val_score(model, epochs, labels).mean():.1%}")
 
     figure = Figure(figsize=(9, 3.8), layout="constrained")
     views = {"Without the filter bank": epochs, "With it": bank.fit_transform(epochs)}

@@ -38,7 +38,17 @@ def main(model):
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     import pylsl
 
-    options = ["--markers", "cues", "--event", "left", "--event", "right", "--outlet", "decisions", "--json"]
+    options = [
+        "--markers",
+        "cues",
+        "--event",
+        "left",
+        "--event",
+        "right",
+        "--outlet",
+        "decisions",
+        "--json",
+    ]
     command = [sys.executable, "-m", "covgeo", "decode", "stream", model, "--lsl", "the lab's EEG"]
     raw, seen = session(seed=1, trials=8), {"onsets": [], "sent": []}
     samples, seconds = raw.get_data().T, raw.times

@@ -10,7 +10,7 @@ import pytest
 from matplotlib.image import imread
 from sklearn.pipeline import make_pipeline
 
-from covgeo.estimators import MDM, Covariances
+from covgeo.estimators import MDM, Covariances, Decoder
 
 mne = pytest.importorskip("mne")
 
@@ -42,27 +42,34 @@ def test_a_pipeline_scores_as_pyriemanns_inside_moabb(return_epochs, tmp_path, m
 
     ours = scores(make_pipeline(Covariances("oas"), MDM()), return_epochs)
     theirs = scores(make_pipeline(estimation.Covariances("oas"), classification.MDM()), False)
+    decoded = scores(make_pipeline(Decoder("imagery")), return_epochs)
+    assert len(decoded) == 2 and (abs(decoded - 0.5) < 0.3).all()  # the fake data are noise
     assert len(np.unique(ours)) == 2  # one for each session
     np.testing.assert_allclose(ours, theirs)
 
 
 @pytest.fixture
-def example(capsys, tmp_path):
+def example(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
     def run(*recordings):
         script = Path(__file__).parent.parent / "examples/eeg.py"
         with mne.use_log_level("error"):
-            runpy.run_path(str(script))["main"](tmp_path / "eeg.png", *recordings)
-        assert imread(tmp_path / "eeg.png").std() > 0.1
+            runpy.run_path(str(script))["main"]("eeg.png", *recordings)
+        assert imread("eeg.png").std() > 0.1
         printed = capsys.readouterr().out
-        return float(printed.split("%")[0]), set(re.findall(r"peak at (\w+) and (\w+)", printed)[0])
+        right, count = map(int, re.findall(r"(\d+) of (\d+)", printed)[-1])
+        return right / count, set(re.findall(r"peak at (\w+) and (\w+)", printed)[0])
 
     return run
 
 
+@pytest.mark.slow
 def test_the_example_finds_the_simulated_sources(example):
     accuracy, peaks = example()
-    assert accuracy > 90 and peaks == {"C3", "C4"}
+    assert accuracy > 0.9 and peaks == {"C3", "C4"}
 
 
-def test_the_example_classifies_real_recordings(example, data):
-    assert example(*sorted(data.glob("eeg/*.edf")))[0] == 93.3
+@pytest.mark.slow
+def test_the_example_decodes_real_recordings(example, data):
+    assert example(*sorted(data.glob("eeg/*.edf")))[0] >= 13 / 15

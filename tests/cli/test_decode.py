@@ -114,7 +114,6 @@ def test_an_unjudged_trial_has_no_prediction_and_a_name_stays_text(cli):
         ("fit a_raw.fif --paradigm ssvep --stimulus left=x -o out.csv", 2, "left=13"),
         ("fit a_raw.fif --paradigm imagery --event up -o out.csv", 1, "left  (20 times)"),
         ("fit a_raw.fif --paradigm imagery -o a_raw.fif", 1, "overwritten"),
-        ("fit a_raw.fif a_raw.fif --paradigm imagery -o out.csv", 1, "twice"),
         ("predict model reversed_raw.fif -o out.csv", 1, "order of the channels"),
         ("predict model a_raw.fif --step 0 -o out.csv", 1, "--step must be"),
         ("predict mdm a_raw.fif -o out.csv", 1, "holds a MDM"),
@@ -132,7 +131,12 @@ def test_bad_input_is_named_and_nothing_is_written(line, code, cause, model, cli
 @pytest.mark.slow
 def test_real_imagery_is_decoded_from_files(cli, data):
     *train, test = (data / f"eeg/S001R{run}.edf" for run in ("06", "10", "14"))
-    cli("decode", "fit", *train, *["--paradigm", "imagery", "--event", "T1", "--event", "T2", "-o", "model"])
+    cli(
+        "decode",
+        "fit",
+        *train,
+        *["--paradigm", "imagery", "--event", "T1", "--event", "T2", "-o", "model"],
+    )
     summary = json.loads(cli("decode", "predict", "model", test, "--json").stdout)
     assert summary["trials"] == 15 and summary["correct"] >= 13
 

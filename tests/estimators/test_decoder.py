@@ -216,6 +216,11 @@ def test_overlapping_windows_with_random_labels_score_as_chance(rng):
     assert decoder.held_out_["balanced_accuracy"] < 0.7
 
 
+def test_a_copy_of_a_recording_does_not_make_noise_decodable():
+    raw = session("p300", 60).set_annotations(session("p300", 60, seed=5).annotations)
+    assert Decoder("p300").fit([raw, raw.copy()]).held_out_["auc"] < 0.7
+
+
 def test_the_running_mean_moves_along_geodesics(rng):
     X = np.array([np.cov(x) for x in rng.standard_normal((9, 3, 20))])
     mean, total, expected = X[0], 0.25, []
@@ -258,6 +263,19 @@ def test_stimuli_are_given_by_class_or_found_from_the_data(stimuli):
 def test_a_wrong_setting_is_named(settings, cause):
     with pytest.raises(ValueError, match=cause):
         Decoder(**{"paradigm": "imagery"} | settings).fit(session())
+
+
+@pytest.mark.parametrize(
+    ("shape", "classes", "cause"),
+    [
+        ((6, 1025, 2000), 2, "1,024 channels"),
+        ((900, 2, 9), 300, "256 classes"),
+        ((5, 2, 9), 2, "least 3"),
+    ],
+)
+def test_input_past_a_limit_is_refused(shape, classes, cause, rng):
+    with pytest.raises(ValueError, match=cause):
+        Decoder("imagery").fit(rng.random(shape, np.float32), np.arange(shape[0]) % classes)
 
 
 def test_events_that_are_no_classes_must_be_sorted_out():

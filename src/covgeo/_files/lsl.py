@@ -30,19 +30,21 @@ class Inlet:
         self.channels: list[str] | None = None
         self._inlet: Any = None
         self._resolver = pylsl.ContinuousResolver(forget_after=_FORGOTTEN)
-        self._heard, self._said = time.monotonic(), ""
+        self._heard, self._said, self._uid = time.monotonic(), "", ""
 
     def connect(self) -> bool:
         """Whether the stream is open, after one attempt to open it. This never waits for it."""
         if self._inlet is not None:
             return True
         present = self._resolver.results()
-        found = [each for each in present if each.name() == self.name]
+        recent = time.monotonic() - self._heard < _FORGOTTEN
+        lost = self._uid if recent else ""  # a stream that has just ended is still listed
+        found = [each for each in present if each.name() == self.name and each.uid() != lost]
         if len(found) > 1:  # either could be another person's
             self._say(f"{len(found)} streams are named {self.name!r}. Waiting until only one is.")
         elif found:
             self._open(found[0])
-        elif time.monotonic() - self._heard > _FORGOTTEN:
+        elif not recent:
             others = listing(sorted({repr(each.name()) for each in present})) or "none"
             self._say(f"Waiting for the stream {self.name!r}. Others on the network: {others}.")
         return self._inlet is not None
@@ -76,7 +78,7 @@ class Inlet:
         self.rate, self.width = 0.0 if textual else info.nominal_srate(), info.channel_count()
         labels = info.get_channel_labels() or []
         self.channels = [label or "" for label in labels] if len(labels) == self.width else None
-        self._inlet, self._heard = inlet, time.monotonic()
+        self._inlet, self._heard, self._uid = inlet, time.monotonic(), found.uid()
         self._say(f"Reading {self.name!r}" + f" at {self.rate:g} Hz" * bool(self.rate) + ".")
 
     def _say(self, message: str) -> None:

@@ -128,7 +128,7 @@ def _score(scores: dict[str, Any], trials: int) -> str:
 
 
 def _outcome(summary: dict[str, Any]) -> str:
-    counts = listing([f"{count:,} {name}" for name, count in summary["predicted"].items()], 50)
+    counts = listing([f"{name} ({count:,})" for name, count in summary["predicted"].items()], 50)
     lines = [f"{summary['trials']:,} decisions: {counts}."]
     lines += [f"{count:,} unjudged: {why}." for why, count in summary["unjudged"].items()]
     if summary["labelled"]:

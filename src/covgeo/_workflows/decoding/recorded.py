@@ -30,8 +30,6 @@ def load_decoder(path: Path) -> Decoder:
 
 def fit_decoder(decoder: Decoder, paths: Sequence[Path], **reading: Any) -> dict[str, Any]:
     """Fit it, and say what it used and how well it did."""
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise ValueError("A recording is named twice, so its trials could not be held out.")
     opened = [open_recording(path, **reading) for path in paths]
     if len({isinstance(each, Trials) for each in opened}) > 1:
         raise ValueError("Give either continuous recordings or files of epochs, not both.")
@@ -84,11 +82,13 @@ def _epochs(trials: Trials, path: Path, events: Sequence[str] | None) -> Any:
     labels = classes_of(labels, events) if events else labels
     names, codes = np.unique(labels[kept := labels != ""], return_inverse=True)
     channels = trials.channels or [str(k + 1) for k in range(trials.values.shape[1])]
+    timed = trials.onsets is not None and (np.diff(trials.onsets) > 0).all()
+    onsets = np.array(trials.onsets)[kept] if timed else np.arange(len(codes))
     with quiet():
         return mne.EpochsArray(
             trials.values[kept],
             mne.create_info(channels, trials.rate, list(trials.kinds) or "eeg"),
-            np.c_[range(len(codes)), 0 * codes, codes + 1],
+            np.c_[onsets, 0 * codes, codes + 1],
             tmin=trials.start or 0.0,
             event_id={name: k + 1 for k, name in enumerate(names.tolist())},
         )

@@ -25,10 +25,10 @@ from covgeo.estimators._decoding.defaults import (
 from covgeo.estimators._decoding.familiarity import DOUBTS
 from covgeo.estimators._decoding.judge import MISSING, MODELS, Job, Judge, Session, Verdicts
 from covgeo.estimators._decoding.stream import Decision, DecisionStream, decisions
-from covgeo.estimators._decoding.windows import Cutter, Run
+from covgeo.estimators._decoding.windows import Cutter
 from covgeo.estimators._matrices import StackEstimator, as_labels, check_several, one_each
 
-_FOLDS = 5
+_FOLDS, _MOST_CLASSES = 5, 256
 _TILE = 2**21  # numbers in the windows that are judged at once
 _REMEDIES = dict(
     zip(
@@ -152,7 +152,9 @@ class Decoder(ClassifierMixin, StackEstimator):
             windows = windows[kept]
         codes = self._note_classes(labels, kept)
         groups = None if groups is None else one_each(groups, count, "groups")[kept]
-        folds = self._folds(starts[kept], codes, groups)
+        # Two recordings can hold the same samples too, as a copy or a cropped part does.
+        starts = trial_starts(windows, starts[kept]) if recordings.any() else starts[kept]
+        folds = self._folds(starts, codes, groups)
         job = Job(self.paradigm, bool(self.recenter), self.sfreq_, kinds, recordings[kept], folds)
         if self.paradigm == "ssvep":
             classes = self.classes_.tolist()
@@ -243,7 +245,8 @@ class Decoder(ClassifierMixin, StackEstimator):
         object
             Its ``update(chunk, onsets=(), labels=None)`` takes the next `(samples, channels)`, and
             any events in seconds from the first sample. It gives a list of the decisions that have
-            fallen due, as `decide` does.
+            fallen due, as `decide` does. If the signal breaks off, its ``end()`` gives those that
+            were still awaited, unjudged.
         """
         check_is_fitted(self)
         if step == "auto":
@@ -281,6 +284,8 @@ class Decoder(ClassifierMixin, StackEstimator):
     def _note_classes(self, labels: np.ndarray, kept: np.ndarray) -> np.ndarray:
         self.classes_, codes = np.unique(labels, return_inverse=True)
         check_several(self.classes_)
+        if (count := len(self.classes_)) > _MOST_CLASSES:
+            raise ValueError(f"A decoder takes at most {_MOST_CLASSES} classes, not {count:,}.")
         self.counts_ = np.bincount(codes[kept], minlength=len(self.classes_))
         if (fewest := self.counts_.min()) < FEWEST:
             raise ValueError(
@@ -338,24 +343,18 @@ def _training_trials(cutter: Cutter, X: Any) -> tuple[np.ndarray, Any, np.ndarra
     """The windows, their events, their recordings, and their starts on one axis of samples."""
     windows, events, starts, end = [], [], [], 0
     for run in cutter.runs(X):
+        if len(same := np.flatnonzero(np.diff(run.onsets) == 0)):
+            raise ValueError(
+                f"{' and '.join(np.array(run.events)[same[0] :][:2])} mark the same moment, and a "
+                f"trial has one class. Choose among them with {spelled('event', 'events=')}."
+            )
         windows.append(run.cut(slice(None)))
         events.append(run.events)
-        starts.append(end + _starts(run, cutter))
+        starts.append(end + run.starts())
         end = starts[-1].max() + cutter.length
     recordings = np.repeat(range(len(starts)), list(map(len, starts)))
     names = None if events[0] is None else np.concatenate(events)
     return np.concatenate(windows), names, recordings, np.concatenate(starts)
-
-
-def _starts(run: Run, cutter: Cutter) -> np.ndarray:
-    if run.epochs is not None:
-        return trial_starts(run.epochs)
-    if len(same := np.flatnonzero(np.diff(run.onsets) == 0)):
-        raise ValueError(
-            f"{' and '.join(run.events[same[0] :][:2])} mark the same moment, and a trial has one "
-            f"class. Name the events that start a trial with {spelled('event', 'events=')}."
-        )
-    return np.rint(run.onsets * cutter.sfreq).astype(int)
 
 
 def _check_doubts(doubts: list[str]) -> None:

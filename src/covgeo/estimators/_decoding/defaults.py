@@ -36,6 +36,7 @@ _BANDS = {"imagery": (8.0, 32.0), "p300": (1.0, 30.0)}
 _EVOKED = 0.0, 0.8
 _SUSTAINED = 0.5, 3.5  # the first moment holds the response to the cue itself
 _BRIEF = 0.5  # seconds: a shorter annotation marks a moment, and not the extent of a trial
+_MOST_CHANNELS = 1024
 _SHORTEST = 8  # samples in a window
 _NUMBER = r"\d+(?:\.\d+)?"
 FEWEST = 3  # trials of a class: one to hold out, and two for a mean and a spread
@@ -66,6 +67,11 @@ def settle(X: Any, given: Any) -> tuple[Cutter, np.ndarray]:
         if names and len({*names}) != epochs.channels:
             raise ValueError(f"channels has {len({*names})} names for {epochs.channels} channels.")
         epochs = epochs._replace(names=epochs.names or names)
+    if epochs.channels > _MOST_CHANNELS:
+        raise ValueError(
+            f"A decoder takes at most {_MOST_CHANNELS:,} channels, not {epochs.channels:,}. Choose "
+            "some, or check that epochs are (N, channels, times)."
+        )
     if given.sfreq is not None:
         check_rate(epochs, given.sfreq)
     sfreq = epochs.sfreq or given.sfreq

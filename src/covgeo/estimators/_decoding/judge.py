@@ -59,8 +59,8 @@ class Session:
             log[:] = vectors * ((1 - share) * np.log(values)) @ vectors.T
             factor = root @ vectors * values ** (share / 2)
             root, whitener = self._roots = _roots(factor @ factor.T)
-        rows, columns = np.triu_indices(len(start))
-        return logs[:, rows, columns] * np.where(rows == columns, 1, np.sqrt(2))
+        weights = np.sqrt(2 - np.eye(len(start)))
+        return (weights * logs)[:, np.tri(len(start), dtype=bool).T]
 
 
 def _roots(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

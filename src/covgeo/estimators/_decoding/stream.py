@@ -16,6 +16,7 @@ from covgeo.estimators._decoding.windows import Cutter
 from covgeo.estimators._signals.causal import as_chunk
 
 _PATIENCE = 10.0  # seconds: how long after its window an event may still be reported
+_REHEARSALS = 8  # before the first decision, since Python speeds up only code that has run
 
 
 class Decision(NamedTuple):
@@ -65,14 +66,17 @@ class DecisionStream:
         self._session = Session(cutter.share(step))
 
         # Twice what is kept, so that samples are seldom moved.
-        self._kept = self._length + math.ceil(_PATIENCE * rate)
+        self._kept = max(self._length, -self._first) + math.ceil(_PATIENCE * rate)
         check_fits((cutter.count, 2 * self._kept), "The stream's last seconds", "Check its rate.")
         self._recent = np.full((cutter.count, 2 * self._kept), np.nan)
         self._seen = self._dropped = 0
         self._events: list[tuple[int, str | None]] = []  # that wait for their window
 
-        cutter.resampled(cutter.new_filter(self._rate)(np.zeros((1, self._length))))
-        judge.warm_up(cutter.length)
+        noise = np.random.default_rng(0).normal(size=(1, cutter.count, self._length))
+        for _ in range(_REHEARSALS):
+            window = cutter.resampled(cutter.new_filter(self._rate)(noise))
+            decisions(judge, classes, judge.verdicts(window, Session()), [0.0], [None])
+            judge.warm_up(cutter.length)
 
     def update(
         self, chunk: ArrayLike, onsets: ArrayLike = (), labels: Sequence[str] | None = None

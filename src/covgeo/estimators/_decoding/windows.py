@@ -19,12 +19,14 @@ from covgeo.covariance._engine import (
     Epochs,
     Timeline,
     as_epochs,
+    borne_out,
     brain_channels,
     check_signals,
     classes_of,
     event_listing,
     refuse_non_finite,
     timeline,
+    trial_starts,
 )
 from covgeo.estimators._signals.causal import CausalFilter, band_passes
 
@@ -38,7 +40,7 @@ class Run(NamedTuple):
     cut: Callable[[slice], np.ndarray]  # gives (trials, channels, times)
     events: np.ndarray | None  # the name of each trial's event, if it has one
     onsets: np.ndarray  # in seconds from the start of the recording, or NaN
-    epochs: np.ndarray | None = None  # as they were given, in which shared samples can be found
+    starts: Callable[[], np.ndarray]  # in samples, such that trials that share any overlap
 
 
 @dataclass
@@ -142,7 +144,7 @@ class Cutter:
                 values[k] = self.resampled(signals[:, starts[k] : starts[k] + length])
             return values
 
-        return Run(cut, names, onsets / rate)
+        return Run(cut, names, onsets / rate, lambda: onsets * self.length // length)
 
     def _picks(self, part: Any) -> list[int]:
         good = [name for name in part.ch_names if name not in part.info["bads"]]
@@ -164,7 +166,15 @@ class Cutter:
             values = self.new_filter(rate)(values) if self.filters_epochs else values
             return self.resampled(self._cropped(values, rate, epochs.tmin))
 
-        return Run(cut, events, np.full(len(epochs.values), np.nan), epochs.values)
+        def starts() -> np.ndarray:
+            if not parts:
+                return trial_starts(epochs.values)
+            steps = np.diff(np.concatenate([part.events[:, 0] for part in parts]), prepend=0)
+            # The count of samples falls where another recording begins.
+            stated = np.cumsum(np.where(steps > 0, steps, epochs.values.shape[2]))
+            return trial_starts(epochs.values, borne_out(epochs.values, stated))
+
+        return Run(cut, events, np.full(len(epochs.values), np.nan), starts)
 
     def _cropped(self, values: np.ndarray, rate: float, tmin: float | None) -> np.ndarray:
         (first, length), times = self.extent(rate), values.shape[2]
