@@ -63,14 +63,14 @@ def across(groups):
     return LeaveOneGroupOut().split(groups, groups=groups)
 
 
-def scores(job, models, X, y, folds):
+def scores(job, models, X, y, folds, gain=1):
     folds = list(folds)
     truth = np.concatenate([y[test] for _, test in folds])
     for name, model in models.items():
         said, odds, areas = [], [], []
         for train, test in folds:
-            said.append(model.fit(X[train], y[train]).predict(X[test]))
-            odds.append(model.predict_proba(X[test]))
+            said.append(model.fit(X[train], y[train]).predict(gain * X[test]))
+            odds.append(model.predict_proba(gain * X[test]))
             if y.max() == 1:
                 areas.append(roc_auc_score(y[test], odds[-1][:, 1]))
         balanced = balanced_accuracy_score(truth, np.concatenate(said))
@@ -89,7 +89,8 @@ def imagery():
         labels.append(cut.events[:, 2] == cut.event_id["T2"])
     models = {"Decoder": Decoder("imagery"), "pyRiemann": tangent(estimation.Covariances("oas"))}
     X, y = np.concatenate(epochs), np.concatenate(labels).astype(int)
-    scores("Imagery, another run", models, X, y, across(np.arange(45) // 15))
+    for job, gain in ("Imagery, another run", 1), ("the same at twice the gain", 2):
+        scores(job, models, X, y, across(np.arange(45) // 15), gain)
 
 
 def p300():

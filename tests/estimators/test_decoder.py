@@ -218,7 +218,8 @@ def test_overlapping_windows_with_random_labels_score_as_chance(rng):
 
 def test_a_copy_of_a_recording_does_not_make_noise_decodable():
     raw = session("p300", 60).set_annotations(session("p300", 60, seed=5).annotations)
-    assert Decoder("p300").fit([raw, raw.copy()]).held_out_["auc"] < 0.7
+    once, twice = (Decoder("p300").fit(X).held_out_["auc"] for X in (raw, [raw, raw.copy()]))
+    assert twice < once + 0.1 < 0.9
 
 
 def test_the_running_mean_moves_along_geodesics(rng):

@@ -17,7 +17,7 @@ from covgeo._files.trials import Trials
 from covgeo.covariance._engine import classes_of
 from covgeo.estimators import Decoder
 
-_ONE_IN_TWENTY = 1.645  # standard errors
+_CLEARLY = 2  # standard errors
 
 
 def load_decoder(path: Path) -> Decoder:
@@ -48,7 +48,7 @@ def fit_decoder(decoder: Decoder, paths: Sequence[Path], **reading: Any) -> dict
         "window": decoder.window_,
         "stimuli": decoder.stimuli_,
         "held_out": scores,
-        "above_chance": scores["balanced_accuracy"] > scores["chance"] + _ONE_IN_TWENTY * error,
+        "above_chance": scores["balanced_accuracy"] > scores["chance"] + _CLEARLY * error,
     }
 
 
