@@ -180,8 +180,9 @@ def karcher_mean(
         combine(1.0, rest, 0.0, rest, heading, shape)
         combine(0.0, rest, 0.0, rest, x, shape)
         left = inner(rest, rest, one, shape)
+        enough, stride = max(tolerance * tolerance, 4e-4 * left), 1.0 / typical
         for _ in range(2):
-            if left > tolerance * tolerance:
+            if left > enough:
                 _bend(heading, q, roots, blocks, sums, image, shape)
                 combine(1.0, image, flat, heading, image, shape)
                 stride = left / inner(heading, image, one, shape)
@@ -189,7 +190,7 @@ def karcher_mean(
                 combine(1.0, rest, -stride, image, rest, shape)
                 left, last = inner(rest, rest, one, shape), left
                 combine(1.0, rest, left / last, heading, heading, shape)
-        combine(1.0, x, 1.0 / typical, rest, x, shape)
+        combine(1.0, x, stride, heading, x, shape)
         share -= inner(change, x, one, shape) * reciprocal
         combine(1.0, x, share, moved, moved, shape)
         combine(1.0, pull, 0.0, pull, before, shape)

@@ -138,13 +138,15 @@ def _quasi_newton_step(
         rest = rest - shares[-1] * change
     step = rest.trace() / len(rest) * identity(rest)  # along the identity, the Hessian is 1
     rest = heading = rest - step
+    # Within a fiftieth, what remains is about the error of the model itself.
+    enough, stride = max(TOLERANCE**2, 4e-4 * inner(rest, rest)), 1 / here.stiffness
     for _ in range(2):
-        if hessian and (left := inner(rest, rest)) > TOLERANCE**2:
+        if hessian and (left := inner(rest, rest)) > enough:
             image = hessian(heading)
             stride = left / inner(heading, image)
             step, rest = step + stride * heading, rest - stride * image
             heading = rest + inner(rest, rest) / left * heading
-    step = step + rest / here.stiffness
+    step = step + stride * heading  # a further step, whose length is guessed
     for earlier, change in history:
         step = step + (shares.pop() - inner(change, step) / inner(earlier, change)) * earlier
     return step
