@@ -11,7 +11,7 @@ from scipy.signal import butter, detrend, sosfiltfilt
 from covgeo._files.trials import Trials
 from covgeo._workflows.trials.folds import Plan, make_folds
 from covgeo._workflows.trials.pooling import read_pooled
-from covgeo.covariance._engine import contiguous_folds
+from covgeo.covariance._engine import contiguous_folds, trial_starts
 
 KNN = "--metric=airm", "--model=knn", "--json"
 DEFAULT = Plan(5, leave_one_group_out=False, whole_groups=False, shuffle=False, seed=0)
@@ -42,6 +42,8 @@ def test_random_labels_on_overlapping_windows_score_chance_unless_shuffled(cli):
     honest, shuffled = (cli("classify", "a.npz", *KNN, *extra) for extra in ([], ["--shuffle"]))
     assert json.loads(honest.stdout)["results"][0]["accuracy"] < 0.65
     assert json.loads(shuffled.stdout)["results"][0]["accuracy"] > 0.85
+    low, high = json.loads(honest.stdout)["results"][0]["interval"]
+    assert low < 0.5 < high and high - low > 0.2  # the samples would make 65 trials, and not 400
     assert "flatter" in shuffled.stderr and "Warning" not in honest.stderr
 
 
@@ -58,6 +60,13 @@ def test_random_labels_on_overlapping_windows_score_chance_unless_shuffled(cli):
 def test_shared_samples_are_found_in_any_order(cleaned):
     trials = Trials("epochs", cleaned(WINDOWS[ORDER]), True, LABELS[ORDER])
     assert_apart(make_folds(trials, DEFAULT._replace(folds=7)).splits, STARTS[ORDER])
+
+
+@pytest.mark.parametrize("step", [1, 2, 33, 90])
+def test_sliding_windows_are_put_back_together_whatever_their_step(step, rng):
+    starts = step * rng.permutation(80)
+    windows = SIGNAL[:, starts[:, None] + np.arange(100)].swapaxes(0, 1)
+    assert_array_equal(trial_starts(windows), starts)
 
 
 @pytest.mark.parametrize("decimation", [1, 2])
@@ -121,5 +130,7 @@ def test_groups_may_be_a_column_of_the_epochs_metadata(cli):
         WINDOWS, mne.create_info(4, 100, "eeg"), events, metadata=runs, verbose=0
     )
     epochs.save("a-epo.fif", verbose=0)
-    found = json.loads(cli("classify", "a-epo.fif", "--groups", "run", *KNN).stdout)
-    assert found["protocol"] == "leaving out each of 4 groups"
+    assert (
+        "leaving out each of 4 groups"
+        in cli("classify", "a-epo.fif", "--groups=run", *KNN[:2]).stdout
+    )

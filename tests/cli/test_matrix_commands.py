@@ -139,6 +139,7 @@ def test_lost_rank_is_named_with_the_flag_that_mends_it(cli, trials):
         ("classify data.npz --estimator mcd", "Unknown estimator"),
         ("distances eeglab.mat -o table.npy", "trials first or last"),
         ("cluster bare.npz", "with -k"),
+        ("cluster data.npz -k 1001", "limit of 1,000 clusters"),
         ("cluster data.npz -k 61", "Use fewer"),
         ("distances data.npz -o data.npz", "overwritten"),
         ("distances data.npz -o table.xyz", "must end in .npy"),

@@ -3,6 +3,7 @@
 import gzip
 import tracemalloc
 import zipfile
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -63,11 +64,11 @@ def one_fast_channel():
     ],
 )
 def test_input_past_a_limit_is_refused_by_name(write, words, cli, tmp_path, monkeypatch):
-    pytest.importorskip("mne")
+    pytest.importorskip("mne.io.edf")
+    import_module("covgeo._workflows.trials.clustering")  # or importing it would be traced
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("covgeo._files.members._HARMLESS", 2**20)  # to keep the files quick
     arguments = write()
-    cli("cluster", *arguments)  # imports would be traced too
     tracemalloc.start()
     refused = cli("cluster", *arguments, "-k2")
     peak = tracemalloc.get_traced_memory()[1]

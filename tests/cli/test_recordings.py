@@ -181,6 +181,13 @@ def test_eeg_has_one_scale_whether_or_not_its_file_also_has_meg(cli):
     assert_allclose(found, expected_table(*map(epochs_of, raws)), atol=1e-5)
 
 
+def test_files_in_microvolts_and_in_volts_are_not_pooled(cli):
+    (epochs := epochs_of(simulate().pick(NAMES))).save("a-epo.fif")
+    words = np.array(["left", "right"])[epochs.events[:, 2] - 1]
+    np.savez("b.npz", epochs=1e6 * epochs.get_data(), labels=words, sfreq=RATE, ch_names=NAMES)
+    assert "b.npz are 1e+06 times those of a-epo.fif" in cli("cluster", "a-epo.fif", "b.npz").stderr
+
+
 def test_pooled_epochs_must_start_at_one_time(cli):
     raws = simulate(0), simulate(1)
     epochs_of(raws[0], 0, 2).save("a-epo.fif")
@@ -193,8 +200,10 @@ def test_pooled_epochs_must_start_at_one_time(cli):
 
 def test_the_channels_are_listed_and_can_be_chosen(cli):
     (raw := simulate()).save("a_raw.fif")
-    listed = "using 4 channels: C3, Cz, C4, Pz. Left out: STI 014, Marker."
-    assert listed in cli("cluster", "a_raw.fif", *CHOICE).stderr
+    said = cli("cluster", "a_raw.fif", *CHOICE).stderr
+    assert (
+        "Using the channels C3, Cz, C4, Pz." in said and "out the channels STI 014, Marker." in said
+    )
     found = table(cli, "a_raw.fif", *CHOICE, "--channel", "C3, Marker")
     assert_allclose(found, expected_table(epochs_of(raw), names=["C3", "Marker"]), atol=1e-5)
 

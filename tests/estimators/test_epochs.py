@@ -221,6 +221,21 @@ def test_rounding_that_mnes_calibration_hides_is_not_taken_for_signal(offset, ep
         assert spd.logm(first.fit_transform(referenced)).shape[1:] == (n - 1, n - 1)
 
 
+@pytest.mark.parametrize("lost", ["reference", "ica", "flat"])
+def test_separate_fits_project_onto_one_basis(lost, epochs, rng):
+    """pyRiemann's `Covariances` has no state, so programs often fit it anew on their test set."""
+    n = epochs.shape[1]
+    kept = {"reference": np.eye(n) - 1 / n, "flat": np.diag(np.arange(n) != 1)}
+    cleaned = (
+        kept.get(lost, rng.standard_normal((n, n - 2)) @ rng.standard_normal((n - 2, n))) @ epochs
+    )
+    trained = Covariances().fit(cleaned[::2])
+    assert_allclose(
+        Covariances().fit_transform(cleaned[1::2]), trained.transform(cleaned[1::2]), atol=1e-18
+    )
+    assert len(trained.components_) == n - 1 - (lost == "ica")
+
+
 def test_runs_that_were_cleaned_apart_are_told_to_shrink_and_not_to_project(epochs, rng):
     n, cleaned = epochs.shape[1], epochs.copy()
     for run in np.array_split(cleaned, 2):

@@ -114,6 +114,8 @@ def test_an_eeglab_struct_gives_its_brain_channels_and_the_events_at_time_zero(s
     assert (trials.rate, trials.start, trials.channels) == (100, -0.1, NAMES[:3])
     save(**eeglab(chanlocs=records(labels=NAMES, type=["EEG", "EEG", "EMG", "EOG"])))
     assert_read(EPOCHS[:, :2], Y.astype(str))
+    save(EEG=eeglab(event=np.empty(0), epoch=records(eventtype=Y * 1.0)))
+    assert_read(EPOCHS[:, :3], Y)
     save(EEG=eeglab(group="controls"), labels=Y[::-1])
     assert_read(EPOCHS[:, :3], Y[::-1])
 

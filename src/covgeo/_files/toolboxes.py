@@ -2,11 +2,12 @@
 
 import logging
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from covgeo._files.arrays import Arrays
+from covgeo._files.arrays import Arrays, reading
 from covgeo.covariance._engine import electrodes
 
 _EEGLAB = ("setname", "nbchan", "pnts", "chanlocs.labels")  # any of them, beside data and srate
@@ -26,13 +27,12 @@ class Struct(NamedTuple):
     prefix: str
     samples: str  # "data" in EEGLAB, and "trial" in FieldTrip
 
-    def get(self, field: str) -> np.ndarray | None:
+    def get(self, field: str, missing: Sequence[float] = ()) -> np.ndarray:
         key = self.arrays.keys_by_path.get(self.prefix + field)
-        return self.arrays[key] if key and self.arrays.is_readable(key) else None
+        return self.arrays[key] if key and self.arrays.is_readable(key) else np.array(missing)
 
-    def vector(self, field: str, missing: list | None = None) -> np.ndarray:
-        values = self.get(field)
-        return np.array(missing or []) if values is None else values.ravel()
+    def vector(self, field: str, missing: Sequence[float] = ()) -> np.ndarray:
+        return self.get(field, missing).ravel()
 
     @property
     def key(self) -> str:
@@ -88,22 +88,23 @@ def structs(arrays: Arrays) -> list[Struct]:
 
 
 def epoched(struct: Struct) -> Epoched:
-    return _from_eeglab(struct) if struct.samples == "data" else _from_fieldtrip(struct)
+    with reading(f"{struct.key!r} in {struct.arrays.source}"):
+        return _from_eeglab(struct) if struct.samples == "data" else _from_fieldtrip(struct)
 
 
 def _from_eeglab(struct: Struct) -> Epoched:
     """An epoch's class is its event at time zero. Latencies count the epochs end to end."""
     values = struct.arrays[struct.key]
     if values.ndim != 3:
-        raise ValueError(
-            f"{struct.key!r} in {struct.arrays.source} holds no epochs (channels, times, trials). "
-            "If its samples are in an .fdt file, give the .set file."
-        )
+        raise ValueError("it holds no epochs. If its samples are in an .fdt, give the .set file")
     values, rate = values.transpose(2, 0, 1), float(struct.vector("srate")[0])
     start = next(map(float, struct.vector("xmin")), None)
     names, places, _ = struct.events()
     labels = locking_events(names, places, len(values), values.shape[-1], -(start or 0) * rate)
-    return Epoched(values, labels if all(labels) else None, rate, start)
+    if not len(names):  # then an epoch has a class only if it lists one event
+        labels = struct.vector("epoch.eventtype")
+    whole = len(labels) == len(values) and labels.dtype != object and "" not in labels.tolist()
+    return Epoched(values, labels if whole else None, rate, start)
 
 
 def locking_events(
@@ -122,8 +123,7 @@ def _from_fieldtrip(struct: Struct) -> Epoched:
     """Each trial has a time axis of its own, and all are cut to the times that they share."""
     source, trials, axes = struct.arrays.source, struct.arrays[struct.key], struct.get("time")
     if (trials.ndim != 3 and trials.dtype != object) or len(trials) < 2:
-        raise ValueError(f"{source} holds one stretch of samples. Cut it up with ft_redefinetrial.")
-    assert axes is not None
+        raise ValueError("it holds one stretch of samples. Cut it up with ft_redefinetrial")
     shared = axes.dtype != object and axes.size == trials.shape[-1]  # after ft_timelockanalysis
     times = [np.ravel(axis) for axis in ([axes] * len(trials) if shared else axes)]
     rate = float(struct.vector("fsample", [round((len(times[0]) - 1) / np.ptp(times[0]), 6)])[0])
@@ -138,18 +138,8 @@ def _from_fieldtrip(struct: Struct) -> Epoched:
     values = np.stack(
         [np.atleast_2d(x)[:, k : k + length] for x, k in zip(trials, skipped, strict=True)]
     )
-    spans = struct.get("sampleinfo")
-    onsets = (
-        spans[:, 0].astype(int) + skipped
-        if np.shape(spans) == (len(values), 2) and spans is not None
-        else None
-    )
-    return Epoched(values, _conditions(struct, len(values)), rate, start, onsets)
-
-
-def _conditions(struct: Struct, count: int) -> np.ndarray | None:
-    """`trialinfo` has a row for each trial, and whichever columns its owner chose."""
-    info = struct.get("trialinfo")
-    if info is None or info.size != count or info.dtype.kind not in "fiuU":
-        return None
-    return info.ravel()
+    spans, info = struct.get("sampleinfo"), struct.vector("trialinfo")
+    onsets = spans[:, 0].astype(int) + skipped if spans.shape == (len(values), 2) else None
+    # Of several columns in trialinfo, only its owner knows which is the class.
+    labels = info if len(info) == len(values) and info.dtype != object else None
+    return Epoched(values, labels, rate, start, onsets)

@@ -59,7 +59,7 @@ class Trials(NamedTuple):
 
 
 def chosen_channels(source: object, present: Sequence[str], wanted: Sequence[str]) -> list[str]:
-    """The channels to use, after saying which they are."""
+    """The channels to use, after saying which are not."""
     flag = spelled("channel", "")
     if missing := [name for name in wanted if name not in present]:
         raise ValueError(f"{source} has no channel {missing[0]!r}. It has {listing(present, 400)}.")
@@ -68,11 +68,8 @@ def chosen_channels(source: object, present: Sequence[str], wanted: Sequence[str
             f"{source} has no good channel that records the brain. It has {listing(present, 400)}."
             + f" Name those to use with {flag}." * bool(flag)
         )
-    others = [name for name in present if name not in wanted]
-    _log.info(
-        f"{source}: using {len(wanted)} channels: {listing(wanted, 400)}."
-        + f" Left out: {listing(others, 400)}." * bool(others)
-    )
+    if others := [name for name in present if name not in wanted]:
+        _log.info("%s: left out the channels %s.", source, listing(others, 400))
     return list(wanted)
 
 
@@ -165,17 +162,16 @@ def _named(arrays: Arrays, name: str, flag: str) -> str:
 
 
 def _only_stack(arrays: Arrays, toolboxes: Collection[str]) -> str:
-    stacks = [*toolboxes] or [name for name, shape in arrays.shapes.items() if len(shape) == 3]
-    stacks += [
-        n
-        for each in _MATRIX_NAMES
-        for n in arrays.find(each)
-        if toolboxes and len(arrays.shapes[n]) == 3
-    ]
+    stacks = [name for name, shape in arrays.shapes.items() if len(shape) == 3]
     usual = ([name for name in arrays.find(each) if name in stacks] for each in _DATA_NAMES)
-    found = next(filter(None, usual), stacks)
+    found = next(filter(None, usual), [*toolboxes] or stacks)
     if len(found) != 1:
-        advice = " Choose with --array NAME and --labels NAME." if found else ""
+        ragged = any(
+            max(arrays.layout(name), default=0) > 1 and arrays[name].dtype == object
+            for name in arrays
+        )
+        advice = " Its cells must all have one size." * ragged
+        advice = " Choose with --array NAME and --labels NAME." if found else advice
         raise ValueError(
             f"{arrays.source} needs an array 'covs' (N, n, n) or 'epochs' (N, channels, times). "
             f"It holds {arrays.contents()}.{advice}"

@@ -104,10 +104,12 @@ def sensor_kinds(epochs: Epochs) -> np.ndarray:
     if epochs.kinds:
         units = [_SAME_UNIT.get(kind, kind) for kind in epochs.kinds]
         return np.unique(units, return_inverse=True)[1]
-    blocks = [raw(block, mapped=True) for block in _spread(epochs.blocks)]
-    some = [x for block in blocks for x in _spread(block.reshape(-1, *block.shape[-2:]))]
-    signals = (to_numpy(in_double(x[:, :: 1 + x.shape[1] // 256])) for x in some)
-    return kinds_by_size(np.array([(x - x[:, :1]).var(axis=1) for x in signals]))
+    variances = []
+    for block in _spread(epochs.blocks):
+        some = _spread(raw(block, mapped=True).reshape(-1, *block.shape[-2:]))
+        signals = to_numpy(in_double(some[..., :: 1 + some.shape[-1] // 256]))
+        variances.append((signals - signals[..., :1]).var(axis=-1))
+    return kinds_by_size(np.concatenate(variances))
 
 
 def _spread(items: Any) -> Any:

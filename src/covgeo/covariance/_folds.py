@@ -11,7 +11,7 @@ Split = tuple[np.ndarray, np.ndarray]
 _STEPS, _CHANNELS = 8, 4  # the extent of the snippets by which shared samples are looked for
 _ALIKE = 1e-3  # between snippets of length 1. It allows for rounding after a change of baseline
 _CORRELATED = 0.6  # as the same samples still are after filters with different edges
-_MATCHES = 4  # for each snippet: enough to link all epochs that overlap
+_MATCHES = 4  # for each snippet, since rounding can leave it under several keys
 
 
 def contiguous_folds(
@@ -135,12 +135,16 @@ def _candidates(epochs: np.ndarray) -> dict[tuple[int, int], int]:
         return epoch, at[place], shapes[epoch, place]
 
     b, early, heads = snippets(places[:stride])
-    a, late, probes = snippets(places[::stride])
-    distances, found = KDTree(heads).query(probes, _MATCHES, distance_upper_bound=_ALIKE)
+    a, late, probes = snippets(np.union1d(places[::stride], places[:stride]))
+    # A tree cannot split equal points. One stands for the others, which find it as probes.
+    keys = np.rint(heads / _ALIKE).astype(np.int16).view(f"V{2 * heads.shape[1]}")
+    distinct = np.unique(keys, return_index=True)[1]
+    b, early, tree = b[distinct], early[distinct], KDTree(heads[distinct])
+    distances, found = tree.query(probes, _MATCHES, distance_upper_bound=_ALIKE)
     probe, head = np.nonzero(np.isfinite(distances))[0], found[np.isfinite(distances)]
     a, b, shift = a[probe], b[head], late[probe] - early[head]
     rows = np.where((a < b)[:, None], np.c_[a, b, shift], np.c_[b, a, -shift])[a != b]
-    return {(a, b): shift for a, b, shift in rows.tolist()}
+    return {(a, b): shift for a, b, shift in np.unique(rows, axis=0).tolist()}
 
 
 def _shapes(samples: np.ndarray) -> np.ndarray:

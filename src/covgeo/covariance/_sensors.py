@@ -82,7 +82,7 @@ def is_trigger(name: str) -> bool:
 
 def kinds_by_size(variances: np.ndarray) -> np.ndarray:
     """A number for each channel's kind, guessed from wide gaps between `variances` `(N, n)`."""
-    typical = np.median(variances, axis=0)
+    typical = np.sort(variances, axis=0)[len(variances) // 2]
     live = typical > _FLAT * typical.max()
     levels = np.sort(typical[live])
     gaps = np.where(levels[1:] < _MAGNETIC, _MAGNETIC_GAP, _UNIT_GAP)

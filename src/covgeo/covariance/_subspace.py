@@ -130,8 +130,24 @@ def _subspace(covariances: np.ndarray, bounds: np.ndarray, mixed: bool) -> Subsp
     outside /= np.sqrt(np.maximum(100 * np.median(leaks, axis=0) / _STRAY, 1))[:, None]
     if mixed or deviations.max() > _ONE_UNIT * deviations.min():
         # Orthonormal in raw units, a filter would trade a faint channel for a loud one's rounding.
-        return Subspace(vectors[:, inside].conj().T / deviations, outside)
-    return Subspace(np.linalg.qr(deviations[:, None] * vectors[:, inside]).Q.conj().T, outside)
+        return Subspace(_by_channel(vectors[:, inside]) / deviations, outside)
+    return Subspace(_by_channel(deviations[:, None] * vectors[:, inside]), outside)
+
+
+def _by_channel(columns: np.ndarray) -> np.ndarray:
+    """Orthonormal rows that depend only on the span of `columns`, so that two fits agree.
+
+    They come from Gram-Schmidt on the channels in turn. Passing over those that add under 0.4 / n
+    cannot end short, since a direction that is left has a squared length of 1 among the n.
+    """
+    span = np.linalg.qr(columns).Q
+    rows, rank = np.zeros((span.shape[1],) * 2, span.dtype), 0
+    for channel in span:
+        for _ in range(2):  # once is not enough where most of it cancels
+            channel = channel - (rows[:rank].conj() @ channel) @ rows[:rank]
+        if (length := np.linalg.norm(channel)) ** 2 > 0.4 / len(span):
+            rows[rank], rank = channel / length, rank + 1
+    return rows @ span.conj().T
 
 
 def leave(outside: np.ndarray, epochs: np.ndarray) -> np.ndarray:

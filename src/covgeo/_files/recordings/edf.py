@@ -39,9 +39,8 @@ def read_edf(path: Path) -> Any:
         # Among the others, a slower channel would be resampled and ring, and millivolts scaled.
         milli, own_rate = raw._orig_units.get(name) == "mV", alone.info["sfreq"]
         if (milli or own_rate < rate) and "stim" not in alone:
-            pulses = timeline(
-                mne.io.RawArray(alone.get_data() * (1000 if milli else 1), alone.info)
-            )
+            levels = alone.get_data() * (1000 if milli else 1)
+            pulses = timeline(mne.io.RawArray(levels, alone.info))
             raw.annotations.append(pulses.onsets / own_rate, pulses.durations, pulses.names)
             raw.drop_channels([name])
     return raw
@@ -73,11 +72,9 @@ def _annotations(records: list[bytes], samples: int, rate: float, path: Path) ->
         may_pause = file.read(197).endswith(b"+D")
     if may_pause and len(timed) < len(records):
         raise ValueError("it may have pauses (EDF+D), and some records do not say when they began")
-    began = (
-        np.array(timed, float)
-        if len(timed) == len(records)
-        else stored + float(b"".join(timed[:1]) or 0)
-    )
+    began = np.array(timed or [0], float)
+    if len(began) < len(records):
+        began = began[0] + stored
     if (np.diff(began) < length - 1.5 / rate).any():
         if may_pause:
             raise ValueError("its records overlap in time, so its events cannot be placed")

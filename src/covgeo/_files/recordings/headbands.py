@@ -13,11 +13,11 @@ from covgeo._files.recordings.stamped import Clock, clock_of, raw_of
 from covgeo.covariance._engine import electrodes, is_trigger
 
 _START = 1 << 20  # bytes, within which the names and the first rows must come
+_MOST_COLUMNS = 4096
 _NUMBER = re.compile(r'\s*"?[+-]?[\d.,]+(e[+-]?\d+)?"?\s*$', re.IGNORECASE)
-_STATED_RATE = re.compile(
-    r"(?:sampl\w+[ _]?(?:rate|freq\w*)|time:)\D{0,8}(\d+\.?\d*)", re.IGNORECASE
-)
+_STATED_RATE = re.compile(r"(?i)sampl\w+[ _]?(?:rate|freq\w*)[^\d\n]{0,8}(\d+\.?\d*)")
 _TIME = re.compile(r"(.*[\W_])?(time(stamps?)?|seconds|t)([\W_].*)?$", re.IGNORECASE)
+_MILLISECONDS = re.compile(r"[\W_](ms|milli)", re.IGNORECASE)
 _UNIT = re.compile(r"\W*([uµμm]|micro)v(olts?)?\W*$", re.IGNORECASE)
 _NOTES = re.compile(r"elements|annotation|note|comment", re.IGNORECASE)
 _SLOWEST = 8  # hertz. A rate between this and a thousand times as much tells the stamps' unit
@@ -39,19 +39,16 @@ def read_table(path: Path, rate: float | None) -> Any:
 
     events, samples = [], (sampled.cumsum() - sampled).clip(max=sampled.sum() - 1)
     for name in marks:
-        cells = table[name].dropna()
-        if (
-            name not in numbers
-            or numbers[name].count() < len(cells)
-            or numbers[name][~sampled].any()
-        ):
+        # Whole numbers beside the samples stay, as a trigger channel. Anything else is a word.
+        codes = pd.to_numeric(table[name], errors="coerce")[table[name].notna()] % 1 == 0
+        if not (codes & sampled[codes.index]).all():
             events += _events(table[name], samples)
             numbers = numbers.drop(columns=[name], errors="ignore")
     return raw_of(str(path), list(numbers), numbers[sampled].to_numpy(float).T, clock, events)
 
 
 def _table(path: Path) -> tuple[pd.DataFrame, str]:
-    """The rows, under the last line of names before them, and the text down to that line."""
+    """The rows, under the last line of names before them, and the text above that line."""
     with path.open("rb") as file:
         start = file.read(_START)
     encoding = "utf-16" if start[:2] in (b"\xff\xfe", b"\xfe\xff") else "latin1"
@@ -62,6 +59,8 @@ def _table(path: Path) -> tuple[pd.DataFrame, str]:
     last = "".join(lines[-3:])
     separator = next((mark for mark in "\t;" if mark in last), ",")
     header = _line_of_names([[cell.strip() for cell in line.split(separator)] for line in lines])
+    if lines[header].count(separator) >= _MOST_COLUMNS:
+        raise ValueError(f"it is wider than the limit of {_MOST_COLUMNS:,} columns, one a channel")
     table = pd.read_csv(
         path,
         sep=separator,
@@ -76,20 +75,16 @@ def _table(path: Path) -> tuple[pd.DataFrame, str]:
         low_memory=False,
     )
     table = table.rename(columns=lambda name: name.strip("%# "))
-    return table.loc[:, ~table.columns.str.startswith("Unnamed")], "\n".join(lines[: header + 1])
+    return table.loc[:, ~table.columns.str.startswith("Unnamed")], "\n".join(lines[:header])
 
 
 def _line_of_names(rows: list[list[str]]) -> int:
     """The nearest line above the samples that is as wide, has no empty cell and is not of units."""
     for first, row in enumerate(rows):
         if 2 * sum(bool(_NUMBER.match(cell)) for cell in row) > sum(map(bool, row)) > 1:
-            for line in reversed(range(first)):
-                names = rows[line]
-                if (
-                    len(names) >= len(row) - 1
-                    and all(names[1:-1])
-                    and not any(map(_UNIT.match, names))
-                ):
+            for line, names in reversed(list(enumerate(rows[:first]))):
+                full = len(names) >= len(row) - 1 and all(names[1:-1])
+                if full and not any(map(_UNIT.match, names)):
                     return line
             break
     raise ValueError("it needs a line that names the channels, and then a row for each sample")
@@ -115,11 +110,7 @@ def _clock(column: pd.Series | None, count: int, rate: float | None) -> Clock:
     if rate:
         return clock_of(stamps)._replace(rate=rate)
     step = 1 / clock_of(stamps).rate
-    if (
-        not dated
-        and step == 1
-        and not re.search(r"\b(ms|milli)", str(column.name).replace("_", " "))
-    ):
+    if step == 1 and not (dated or _MILLISECONDS.search(column.name)):
         raise ValueError(f"{column.name!r} could count samples or milliseconds{advice}")
     if dated or step < 1 / _SLOWEST:
         return clock_of(stamps)

@@ -70,7 +70,8 @@ def _contents(
 ) -> Any:
     if holds_arrays(path):
         found = structs(arrays := read_arrays(path))
-        if any(names) or [struct.continuous for struct in found] != [True]:
+        stacks = any(len(shape) == 3 for shape in arrays.shapes.values())
+        if any(names) or stacks or [struct.continuous for struct in found] != [True]:
             array, labels, axes = names or (None, None, None)
             trials = read_trials(arrays, array, labels, axes, groups)
             return trials._replace(rate=trials.rate or rate)

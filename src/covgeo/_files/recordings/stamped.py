@@ -75,8 +75,8 @@ def raw_of(
         signals[brain] *= 1e-6
     if len(clock.joins):
         _log.info(
-            f"{name}: samples were lost in {len(clock.joins):,} places, "
-            f"first at {clock.joins[0] / clock.rate:g} s."
+            f"{name}: samples were lost at {clock.joins[0] / clock.rate:g} s"
+            + (f" and in {len(clock.joins) - 1:,} more places." if len(clock.joins) > 1 else ".")
         )
     marks = events + [(sample, "EDGE boundary") for sample in clock.joins]
     notes = mne.Annotations([at / clock.rate for at, _ in marks], 0, [text for _, text in marks])

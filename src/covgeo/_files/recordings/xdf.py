@@ -1,5 +1,6 @@
 """XDF files, in which LabRecorder keeps streams of samples and of markers."""
 
+import logging
 import re
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from covgeo.covariance._engine import trigger_events
 
 _MARKERS = re.compile(r"mark|event|trig|stim", re.IGNORECASE)
 _OTHER_TYPES = re.compile(r"aux|misc|acc|gyr|e[ockm]g|ppg|gsr|eda|resp|counter|batt", re.IGNORECASE)
+_log = logging.getLogger("covgeo")
 
 
 def read_xdf(path: Path, wanted: str | None) -> Any:
@@ -30,11 +32,10 @@ def read_xdf(path: Path, wanted: str | None) -> Any:
         clock = clock._replace(rate=nominal)
     events: list[tuple[int, str]] = []
     for stamps, names in map(_markers, filter(_holds_markers, streams)):
-        events += [
-            (at, name)
-            for at, name in zip(clock.samples_at(stamps), names, strict=True)
-            if at >= 0 and name
-        ]
+        samples = clock.samples_at(stamps)
+        events += [(at, name) for at, name in zip(samples, names, strict=True) if at >= 0 and name]
+        if missed := (samples < 0).sum():
+            _log.info(f"{path}: left out {missed:,} markers that came while no samples did.")
 
     signals = eeg["time_series"].T
     described = (_field(_field(eeg["info"], "desc"), "channels") or {}).get("channel", [])

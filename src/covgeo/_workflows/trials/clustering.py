@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.metrics import adjusted_rand_score
 
 from covgeo._files.trials import Trials
-from covgeo._workflows.trials.matrices import Recipe, class_names, matrices_of
+from covgeo._workflows.trials.matrices import MOST_CLASSES, Recipe, class_names, matrices_of
 from covgeo.estimators import KMeans
 
 
@@ -25,6 +25,8 @@ def cluster(
         if trials.labels is None:
             raise ValueError("DATA has no labels to count. Give the number of clusters with -k.")
         count = len(class_names(trials.labels))
+    if count > MOST_CLASSES:
+        raise ValueError(f"-k {count} is over the limit of {MOST_CLASSES:,} clusters.")
     matrices = matrices_of(trials, recipe)
     logging.getLogger("covgeo").info(
         f"Clustering {len(matrices):,} matrices into {count}, {restarts} times over"

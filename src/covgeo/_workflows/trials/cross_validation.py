@@ -1,12 +1,12 @@
 """Folds, and the scores of classifiers over them."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.stats import binomtest
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from sklearn.pipeline import make_pipeline
@@ -19,6 +19,7 @@ from covgeo._workflows.trials.matrices import Recipe, checked, matrices_of, sign
 from covgeo.estimators import MDM, KNeighborsClassifier, TangentSpace, XdawnCovariances
 from covgeo.spd._engine import METRICS, name_of, resolve
 
+_Z = 1.959963984540054  # the normal quantile of 97.5%
 _XDAWN_FILTERS = 4  # for each class, as in the literature
 _log = logging.getLogger("covgeo")
 
@@ -131,11 +132,18 @@ def _try(row: Row, neighbors: int, known: np.ndarray, y: np.ndarray, new: np.nda
     return Outcome(np.unique(y)[evidence.argmax(axis=1)], evidence[:, 1] - evidence[:, 0], seconds)
 
 
+def _wilson(share: float, count: float) -> list[float]:
+    """The 95% interval of a share. SciPy's takes only whole counts."""
+    spread = _Z**2 / count
+    reach = math.sqrt(spread * share * (1 - share) + spread**2 / 4)
+    ends = (share + spread / 2 + sign * reach for sign in (-1, 1))
+    return [min(max(end / (1 + spread), 0.0), 1.0) for end in ends]
+
+
 def _scores(outcomes: Sequence[Outcome], folds: Folds) -> dict[str, Any]:
     truths = [folds.codes[test] for _, test in folds.splits]
     truth, predicted = np.concatenate(truths), np.concatenate([o.predicted for o in outcomes])
     correct = int((truth == predicted).sum())
-    interval = binomtest(correct, len(truth)).proportion_ci(method="wilson")
     # Margins of different models are not on one scale, so AUC is averaged and not pooled.
     areas = [
         roc_auc_score(y, outcome.margin)
@@ -146,7 +154,7 @@ def _scores(outcomes: Sequence[Outcome], folds: Folds) -> dict[str, Any]:
         "accuracy": correct / len(truth),
         "correct": correct,
         "seconds": sum(outcome.seconds for outcome in outcomes),
-        "interval": [float(interval.low), float(interval.high)],
+        "interval": _wilson(correct / len(truth), folds.independent),
         "balanced_accuracy": balanced_accuracy_score(truth, predicted),
         "auc": np.mean(areas) if areas else None,
     }

@@ -32,6 +32,7 @@ class Folds(NamedTuple):
     splits: list[Split]
     protocol: str
     chance: float  # the accuracy of always answering the commonest class
+    independent: float  # how many trials the samples would make without any overlap
 
 
 def make_folds(trials: Trials, plan: Plan) -> Folds:
@@ -46,12 +47,15 @@ def make_folds(trials: Trials, plan: Plan) -> Folds:
     starts, length = _places(trials)
     splits, protocol, chance = _divided(trials, codes, starts, length, plan)
     apart = [(purged(train, test, starts, length), test) for train, test in splits]
-    shared = sum(len(train) for train, _ in splits) - sum(len(train) for train, _ in apart)
-    if shared and plan.shuffle:
+    gaps = np.diff(np.sort(starts)).clip(max=length)
+    if not plan.shuffle:
+        splits = apart
+        if sharing := (gaps < length).sum():
+            _log.info(
+                f"{sharing:,} trials share samples with the next. None trains that one's fold."
+            )
+    elif any(len(a[0]) < len(b[0]) for a, b in zip(apart, splits, strict=True)):
         warn("Trials share samples, so these shuffled folds flatter the scores. Omit --shuffle.")
-    elif shared:
-        _log.info(f"Over all folds, {shared:,} trials share samples with a test and do not train.")
-    splits = splits if plan.shuffle else apart
     for train, _ in splits:
         if not len(train):
             raise ValueError(
@@ -66,7 +70,7 @@ def make_folds(trials: Trials, plan: Plan) -> Folds:
     files = trials.files
     if files is not None and len({*zip(files, codes, strict=True)}) == len({*files}):
         warn("Each file holds one class, so whatever tells the files apart will score well.")
-    return Folds(trials.labels, codes, splits, protocol, chance)
+    return Folds(trials.labels, codes, splits, protocol, chance, 1 + int(gaps.sum()) / length)
 
 
 def _places(trials: Trials) -> tuple[np.ndarray, int]:
@@ -87,7 +91,7 @@ def _divided(
     by_file = held_out and trials.groups is None
     groups, kind = (trials.files, "files") if by_file else (trials.groups, "groups")
     groups = np.zeros(len(codes)) if groups is None else groups
-    count, chance = len(np.unique(groups)), np.bincount(codes).max() / len(codes)
+    count, chance = len(np.unique(groups)), int(np.bincount(codes).max()) / len(codes)
     if held_out and count < 2:
         flag = "--groups" if plan.whole_groups else "--leave-one-group-out"
         raise ValueError(f"{flag} needs an array 'groups' with two or more, or several files.")

@@ -10,7 +10,7 @@ import numpy as np
 
 from covgeo import spd
 from covgeo._arrays.memory import check_fits
-from covgeo._errors import NotPositiveDefiniteError, spelling
+from covgeo._errors import NotPositiveDefiniteError, listing, spelling
 from covgeo._files.streams import STANDARD, is_piped
 from covgeo._files.trials import MOST_TRIALS, Trials
 from covgeo._workflows.trials.pooling import read_pooled
@@ -28,7 +28,7 @@ from covgeo.covariance._engine import (
 )
 from covgeo.spd._engine import as_any_set
 
-_MOST_CLASSES, _MOST_ROWS, _MOST_ENTRIES = 1000, 4096, 10**9
+MOST_CLASSES, _MOST_ROWS, _MOST_ENTRIES = 1000, 4096, 10**9
 _MOST_DRAWN = 1000  # matrices in the picture of the distance table
 _log = logging.getLogger("covgeo")
 
@@ -74,6 +74,8 @@ def load_trials(
         raise ValueError(f"--{given[0]} needs a DATA file.")
     trials = read_pooled(paths, **choice) if paths else _digits()
     _check_size(trials)
+    if trials.channels:
+        _log.info("Using the channels %s.", listing(trials.channels, _MOST_ROWS))
     if trials.are_epochs:
         refuse_non_finite(trials.values, trials.name)
         _log.info("Read {:,} epochs of {:,} channels and {:,} times.".format(*trials.values.shape))
@@ -102,10 +104,10 @@ def _digits() -> Trials:
 
 def class_names(labels: np.ndarray) -> np.ndarray:
     names = np.unique(labels)
-    if len(names) > _MOST_CLASSES:
+    if len(names) > MOST_CLASSES:
         raise ValueError(
             f"The labels have {len(names):,} different values, and the limit is "
-            f"{_MOST_CLASSES:,} classes. Name the array of classes with --labels."
+            f"{MOST_CLASSES:,} classes. Name the array of classes with --labels."
         )
     return names
 

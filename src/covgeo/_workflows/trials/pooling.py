@@ -22,6 +22,7 @@ from covgeo._files.recordings import (
 from covgeo._files.trials import Trials
 from covgeo.covariance._engine import classes_of, event_listing
 
+_OTHER_UNIT = 300  # between amplitudes, of which millivolts and microvolts make a thousand
 _log = logging.getLogger("covgeo")
 
 File = tuple[Path, Recording | Trials]
@@ -159,17 +160,8 @@ def _pooled(files: Sequence[tuple[Path, Trials]]) -> Trials:
                 f"The files cannot be pooled: {paths[0]} has {_layout(parts[0])}, "
                 f"and {path} has {_layout(part)}."
             )
-    timed = [(part.start, path) for path, part in files if part.start is not None]
-    if (
-        timed
-        and parts[0].are_epochs
-        and (max(timed)[0] - min(timed)[0]) * (parts[0].rate or 1e6) > 0.5
-    ):
-        (early, one), (late, other) = min(timed), max(timed)
-        raise ValueError(
-            f"The files cannot be pooled: the epochs of {one} start at {early:g} s (tmin), and "
-            f"those of {other} at {late:g} s. Choose a part that they share with --window."
-        )
+    if parts[0].are_epochs:
+        _check_alike(paths, parts)
     joined: dict[str, Any] = {
         field: np.concatenate([getattr(part, field) for part in parts])
         for field in ("values", "labels", "groups", "bands")
@@ -181,6 +173,26 @@ def _pooled(files: Sequence[tuple[Path, Trials]]) -> Trials:
         joined["values"] = joined["values"].astype(coarsest, copy=False)
     origins = np.repeat(np.arange(len(parts)), [len(part.values) for part in parts])
     return parts[0]._replace(name="trials", files=origins, onsets=_end_to_end(parts), **joined)
+
+
+@np.errstate(all="ignore")
+def _check_alike(paths: Sequence[Path], parts: Sequence[Trials]) -> None:
+    """Epochs must start at one time after their events, and be in one unit."""
+    timed = sorted(
+        (x.start, path) for path, x in zip(paths, parts, strict=True) if x.start is not None
+    )
+    if timed and timed[-1][0] - timed[0][0] > 0.5 / (parts[0].rate or 1e6):
+        (early, one), (late, other) = timed[0], timed[-1]
+        raise ValueError(
+            f"The files cannot be pooled: the epochs of {one} start at {early:g} s (tmin), and "
+            f"those of {other} at {late:g} s. Choose a part that they share with --window."
+        )
+    sizes = np.array([np.median(part.values[:8].std(axis=-1)) for part in parts])
+    if _OTHER_UNIT < (ratio := sizes.max() / sizes.min()) < np.inf:
+        raise ValueError(
+            f"The files cannot be pooled: the amplitudes of {paths[sizes.argmax()]} are "
+            f"{ratio:.2g} times those of {paths[sizes.argmin()]}. Save them in one unit."
+        )
 
 
 def _end_to_end(parts: Sequence[Trials]) -> np.ndarray:
