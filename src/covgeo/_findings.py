@@ -6,7 +6,8 @@ The terminal, `--json`, `--check` and Python's warnings all read the same findin
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from covgeo._errors import warn
 
@@ -21,6 +22,22 @@ class Finding:
     rows: tuple[int, ...] = ()  # the first few, counted from 1
     count: int = 0  # of all the rows concerned
 
+    def placed(self, place: Callable[[int], tuple[int, str]] | None = None) -> Self:
+        """Name the rows where the message has "{rows}".
+
+        An estimator knows only their order. `place` gives a row's number and name for the user.
+        """
+        if "{rows}" not in self.message:
+            return self
+        rows, names = zip(*map(place or _counted, self.rows), strict=True)
+        words = ", ".join(names) + " and more" * (self.count > len(rows))
+        words += " (counted from 1)" * (place is None)
+        return replace(self, rows=rows, message=self.message.replace("{rows}", words, 1))
+
+
+def _counted(row: int) -> tuple[int, str]:
+    return row, f"row {row:,}"
+
 
 _listener: ContextVar[Callable[[Finding], None] | None] = ContextVar("listener", default=None)
 
@@ -30,7 +47,7 @@ def note(finding: Finding) -> None:
     if listener := _listener.get():
         listener(finding)
     else:
-        warn(finding.message)
+        warn(finding.placed().message)
 
 
 @contextmanager

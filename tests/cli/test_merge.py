@@ -32,8 +32,8 @@ def test_merged_moments_are_those_of_all_the_rows(merge, tmp_path):
 
 def test_merged_detectors_score_as_one_fitted_on_all_the_rows(merge, tmp_path):
     merge(*(OutlierDetector().fit(part) for part in PARTS))
-    expected = OutlierDetector().fit(ROWS).p_values(ROWS)
-    assert_allclose(covgeo.load(tmp_path / "all").p_values(ROWS), expected, rtol=1e-9)
+    expected = OutlierDetector().fit(ROWS).distance(ROWS)
+    assert_allclose(covgeo.load(tmp_path / "all").distance(ROWS), expected, rtol=1e-9)
 
 
 def named(columns):

@@ -19,7 +19,7 @@ FEATURES = ["heat", "load", "leak"]
 
 @pytest.fixture(autouse=True)
 def small_chunks_in_an_empty_folder(monkeypatch, tmp_path):
-    monkeypatch.setattr(sources, "_BLOCK_CELLS", 1)
+    monkeypatch.setattr(sources, "BLOCK_CELLS", 1)
     monkeypatch.chdir(tmp_path)
 
 
@@ -45,6 +45,9 @@ def scores(cli):
     return run
 
 
+GAUSSIAN = "--calibration", "gaussian"
+
+
 def distances(rows, fitted):
     rows, fitted = (frame[FEATURES].to_numpy(float) / [1, 1e6, 1e-9] for frame in (rows, fitted))
     precision = np.linalg.inv(np.cov(fitted.T))
@@ -52,7 +55,7 @@ def distances(rows, fitted):
 
 
 def test_every_row_gets_its_distance_p_value_verdict_and_blame(frame, scores):
-    found, result = scores("t.csv", "--false-alarm-rate", 0.01)
+    found, result = scores("t.csv", "--false-alarm-rate", 0.01, *GAUSSIAN)
     assert ",".join(found) == "row,id,time,distance,p_value,outlier,top_feature,problem"
     assert_array_equal(found[["id", "time"]], frame[["id", "time"]])
     assert_array_equal(found["row"], np.arange(1, 601))
@@ -67,7 +70,7 @@ def test_every_row_gets_its_distance_p_value_verdict_and_blame(frame, scores):
 
 
 def test_json_holds_the_worst_rows_of_all_chunks(frame, cli):
-    summary = json.loads(cli("outliers", "t.csv", "--json", "--top", 7).stdout)
+    summary = json.loads(cli("outliers", "t.csv", "--json", "--top", 7, *GAUSSIAN).stdout)
     assert (summary["used"], summary["rows"], summary["unscored"]) == (FEATURES, 600, 0)
     expected = np.argsort(-distances(frame, frame))[:7] + 1
     assert [row["row"] for row in summary["worst"]] == expected.tolist()
@@ -86,15 +89,17 @@ def test_a_row_with_a_bad_cell_is_scored_on_its_other_cells_and_says_why(frame, 
     dirty.loc[[0, 299], "load"] = ["broken", None]
     dirty.loc[7, FEATURES] = None
     dirty.to_csv("t.csv", index=False)
-    found, result = scores("t.csv")
-    good = frame.drop([0, 7, 299])
-    assert_allclose(found["distance"][good.index], distances(good, good), rtol=1e-10)
-    others, fitted = (rows[["heat", "leak"]] * [1, 1e9] for rows in (frame.loc[[0, 299]], good))
-    marginal = cdist(others, [fitted.mean()], "mahalanobis", VI=np.linalg.inv(fitted.cov()))
+    found, result = scores("t.csv", "--save", "model")
+    model, units = covgeo.load("model"), np.array([1, 1e-9])
+    mean, covariance = (
+        model.location_[::2] / units,
+        model.covariance_[::2, ::2] / np.outer(units, units),
+    )
+    others = frame.loc[[0, 299], ["heat", "leak"]] / units
+    marginal = cdist(others, [mean], "mahalanobis", VI=np.linalg.inv(covariance))
     assert_allclose(found["distance"][[0, 299]], marginal.ravel(), rtol=1e-9)
     assert found.loc[7, ["distance", "p_value", "outlier", "top_feature"]].isna().all()
     assert found["problem"][299] == "row 300 (line 301): column 'load' is empty"
-    assert "2 of 600 rows had gaps" in result.stderr
     assert "1 of 600 rows could not be scored" in result.stderr
     assert "Gaps by column: load 3 (0.5%), heat 1 (0.167%), leak 1" in result.stderr
     assert "t.csv, row 1 (line 2): column 'load' has 'broken'" in result.stderr
@@ -106,24 +111,29 @@ def test_a_dead_sensor_is_named_once_and_hides_no_fault(frame, scores, cli):
     found, result = scores("later.csv", "--model", "model")
     assert found["outlier"].all()
     assert "no reading at all of load" in result.stderr
-    assert result.stderr.count("'load' is empty") == 1
     assert json.loads(cli("outliers", "later.csv", "--model", "model", "--json").stdout)[
         "gaps"
     ] == {"load": 600}
 
 
-def test_sparse_columns_are_named_when_no_row_is_complete_and_can_be_excluded(frame, cli, scores):
+def test_a_table_without_a_complete_row_is_fitted(frame, scores):
     frame.assign(a=frame.heat[::2] ** 2, b=frame.heat[1::2] ** 2).to_csv("t.csv", index=False)
-    assert "Gaps by column: a 300 (50%), b 300 (50%)" in cli("outliers", "t.csv").stderr
-    assert scores("t.csv", "--exclude", "a")[0]["distance"].notna().all()
+    found, result = scores("t.csv")
+    assert "Gaps by column: a 300 (50%), b 300 (50%)" in result.stderr
+    assert found["outlier"][400] == 1
 
 
-def test_a_missing_code_is_pointed_out_and_the_advice_uncovers_the_fault(frame, cli):
-    frame.assign(leak=frame.leak.where(frame.index % 6 > 0, -200)).to_csv("t.csv", index=False)
-    assert "give --missing=-200\n" in cli("outliers", "t.csv").stderr
-    result = cli("outliers", "t.csv", "--missing=-200", "--json")
-    assert json.loads(result.stdout)["worst"][0]["row"] == 401
-    assert "--missing" not in result.stderr
+def test_far_rows_are_named_by_their_file_kept_out_of_the_fit_and_scored(frame, cli):
+    frame[:300].to_csv("a.csv", index=False)
+    frame.assign(leak=frame.leak.where(frame.index % 20 > 0, -999))[300:].to_csv(
+        "b.csv", index=False
+    )
+    result = cli("outliers", "a.csv", "b.csv", "--json", "--save", "model")
+    (far,) = json.loads(result.stdout)["findings"]
+    assert (far["kind"], far["columns"], far["rows"][:2]) == ("far", ["leak"], [1, 21])
+    assert "row 1 of b.csv, row 21 of b.csv" in far["message"] in result.stderr
+    later = json.loads(cli("outliers", "t.csv", "--model", "model", "--json").stdout)
+    assert later["worst"][0]["row"] == 401
 
 
 @pytest.mark.parametrize(
@@ -146,33 +156,30 @@ def test_check_exits_with_3_unless_all_was_judged_normal(frame, cli, scores, cha
     assert len(pd.read_csv("s.csv")) == 30
 
 
-def test_heavy_tails_are_pointed_out_and_the_held_out_threshold_keeps_the_rate(rng, scores):
+def test_the_rate_holds_on_new_rows_with_heavy_tails(rng, scores):
     rows = stats.multivariate_t(np.zeros(6), df=4, seed=rng).rvs(6000)
     np.save("a.npy", rows[:3000])
     np.save("b.npy", rows[3000:])
-    rates = []
-    for flags, warned in ([], True), (["--calibration", "held_out"], False):
-        _, result = scores("a.npy", "--false-alarm-rate", 0.01, "--save", "model", *flags)
-        assert ("--calibration held_out" in result.stderr) == warned
-        rates.append(scores("b.npy", "--model", "model")[0]["outlier"].mean())
-    assert rates[0] > 0.03 and 0.003 < rates[1] < 0.02
+    scores("a.npy", "--false-alarm-rate", 0.01, "--save", "model")
+    assert 0.003 < scores("b.npy", "--model", "model")[0]["outlier"].mean() < 0.015
 
 
 def test_rows_in_time_order_are_pointed_to_the_monitor(frame, cli):
     assert "Warning" not in cli("outliers", "t.csv").stderr
     frame[FEATURES].rolling(10).mean().dropna().to_csv("t.csv", index=False)
     result = cli("outliers", "t.csv", "--json")
-    assert result.stderr.count("covgeo monitor fit") == 1
+    assert result.stderr.count("covgeo monitor") == 1
     assert "order" in json.loads(result.stdout)["doubts"]
 
 
-def test_a_coarser_export_does_not_flag_every_row_in_silence(rng, scores):
+def test_a_coarser_export_that_would_flag_every_row_is_refused(rng, scores, cli):
     rows = pd.DataFrame(rng.normal(size=(400, 2)), columns=["a", "b"]).eval("total = a + b")
     rows["total"] += rng.normal(0, 1e-6, 400)
     rows.round(9).to_csv("fine.csv", index=False)
     rows.round(1).assign(total=rows.total.round(2)).to_csv("coarse.csv", index=False)
     scores("fine.csv", "--save", "model")
-    assert "rounding may be why" in scores("coarse.csv", "--model", "model")[1].stderr
+    result = cli("outliers", "coarse.csv", "--model", "model")
+    assert (result.exit_code, "rounded more coarsely" in result.stderr) == (1, True)
 
 
 def test_columns_can_be_excluded_and_included(frame, scores):
@@ -191,6 +198,7 @@ def test_copied_text_stays_text_and_keeps_clear_of_our_columns(frame, scores):
 @pytest.mark.parametrize(
     ("flags", "parameters"),
     [
+        ([], {}),
         (["--robust"], {"robust": True}),
         (["--shrinkage", "0.2"], {"shrinkage": 0.2}),
         (["--shrinkage", "oas"], {"shrinkage": "oas"}),
@@ -203,7 +211,7 @@ def test_fitting_options_give_the_estimators_scores(frame, scores, flags, parame
 
 
 def test_a_saved_model_scores_a_later_file_by_column_name(frame, scores):
-    scores("t.csv", "--save", "model")
+    scores("t.csv", "--save", "model", *GAUSSIAN)
     later = frame[:5].assign(heat=3.0, extra=1.5)
     later.iloc[:, ::-1].rename(columns=str.upper).to_csv("later.csv", sep=";", decimal=",")
     found, result = scores("later.csv", "--model", "model")
@@ -214,8 +222,8 @@ def test_a_saved_model_scores_a_later_file_by_column_name(frame, scores):
 
 
 def test_columns_without_names_are_matched_by_position_and_that_is_said(frame, scores, cli):
-    scores("t.csv", "--save", "named")
-    covgeo.save(OutlierDetector().fit(frame[FEATURES].to_numpy()), "nameless")
+    scores("t.csv", "--save", "named", *GAUSSIAN)
+    covgeo.save(OutlierDetector(calibration="gaussian").fit(frame[FEATURES].to_numpy()), "nameless")
     np.save("t.npy", frame[FEATURES])
     for table, model in ("t.npy", "named"), ("t.csv", "nameless"):
         found, result = scores(table, "--model", model)
@@ -230,7 +238,7 @@ def test_columns_without_names_are_matched_by_position_and_that_is_said(frame, s
 def test_the_plot_samples_a_long_table_but_keeps_its_worst_row(frame, cli, monkeypatch, tmp_path):
     figures, savefig = [], Figure.savefig
     monkeypatch.setattr(Figure, "savefig", lambda *a, **k: (figures.append(a[0]), savefig(*a, **k)))
-    monkeypatch.setattr("covgeo._workflows.screening_report._DRAWN_BY_LOT", 50)
+    monkeypatch.setattr("covgeo._workflows.rows.scatter._BY_LOT", 50)
     assert cli("outliers", "t.csv", "--plot", "p.png").exit_code == 0
     assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
     measured, whitened = figures[0].axes
@@ -245,7 +253,7 @@ def test_many_files_are_scored_as_one_table(frame, scores):
     frame[1:350].iloc[:, :0:-1].to_parquet("b.parquet")
     frame[350:].to_csv("c.tsv", sep="\t", index=False)
     found, _ = scores("a.csv", "b.parquet", "c.tsv")
-    assert_allclose(found["distance"], distances(frame, frame), rtol=1e-10)
+    assert_allclose(found["p_value"], scores("t.csv")[0]["p_value"], rtol=1e-9)
     assert found.loc[400, ["file", "row", "id"]].tolist() == ["c.tsv", 51, "0400"]
 
 
@@ -265,7 +273,7 @@ def test_many_files_are_scored_as_one_table(frame, scores):
         ("t.csv --model model --false-alarm-rate 5", "between 0 and 1"),
         ("t.csv --shrinkage lots", "lots"),
         ("t.csv --calibration guess", "guess"),
-        ("t.csv --model model --calibration held_out", "scores without fitting"),
+        ("t.csv --model model --calibration gaussian", "scores without fitting"),
         ("t.csv -o - --json", "would share standard output"),
         ("t.csv -o s.csv --save S.CSV", "named twice"),
         ("t.csv --decimal x", "decimal mark"),
@@ -276,13 +284,13 @@ def test_many_files_are_scored_as_one_table(frame, scores):
         ("t.csv --model model --exclude leak", "cannot be excluded"),
         ("short.csv --model model", "short.csv lacks leak"),
         ("t.csv short.csv", "short.csv lacks leak"),
-        ("short.csv -o s.csv", "2 complete rows, not 1. In short.csv, row 2 (line 3)"),
-        ("short.csv --robust", "2 complete rows, not 1"),
-        ("blank.csv --model model -o s.csv", "No row could be scored. In blank.csv, row 1"),
+        ("short.csv -o s.csv", "Cannot fit 1 sample"),
+        ("short.csv --robust", "Cannot fit 1 sample"),
+        ("blank.csv --model model -o s.csv", "No row could be scored. blank.csv, row 1"),
     ],
 )
 def test_bad_input_is_explained_and_changes_no_file(frame, cli, tmp_path, arguments, message):
-    (tmp_path / "short.csv").write_text("heat,load\n1,2\n3,\n")
+    (tmp_path / "short.csv").write_text("heat,load\n1,2\nNA,\n")
     frame[:3].assign(**dict.fromkeys(FEATURES)).to_csv("blank.csv", index=False)
     covgeo.save(OutlierDetector().fit(frame[FEATURES]), "model")
     covgeo.save(covgeo.load("model").moments_, "moments")
@@ -293,13 +301,15 @@ def test_bad_input_is_explained_and_changes_no_file(frame, cli, tmp_path, argume
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
-def test_too_many_columns_are_refused_before_fitting(cli, rng, monkeypatch):
-    monkeypatch.setattr("covgeo._arrays.memory._memory", lambda: 1e9)
-    np.save("wide.npy", rng.normal(size=(3, 5000)))
-    assert "Fitting 5,000 columns would take 1.6 GB" in cli("outliers", "wide.npy").stderr
+@pytest.mark.parametrize(("columns", "limit"), [(5001, "at most 5,000"), (10_001, "transpose")])
+def test_too_many_columns_are_refused_before_fitting(cli, rng, columns, limit):
+    np.save("wide.npy", rng.normal(size=(3, columns)))
+    assert limit in cli("outliers", "wide.npy").stderr
 
 
-def test_memory_does_not_grow_with_the_rows(cli, rng):
+def test_memory_does_not_grow_with_the_rows(cli, rng, monkeypatch):
+    monkeypatch.setattr("covgeo.estimators._outliers.sample._ROWS", 500)
+
     def peak(rows):
         np.save("t.npy", rng.normal(size=(rows, 8)))
         tracemalloc.start()
@@ -314,14 +324,14 @@ def test_memory_does_not_grow_with_the_rows(cli, rng):
 
 @pytest.mark.parametrize(("name", "reference"), [("ionosphere", 0.931), ("cardio", 0.897)])
 def test_real_tables_reach_the_reference_auc(data, scores, name, reference):
-    found, _ = scores(data / "tables" / f"{name}.csv", "--exclude", "label")
+    found, _ = scores(data / "tables" / f"{name}.csv", "--exclude", "label", *GAUSSIAN)
     assert roc_auc_score(found["label"], found["distance"]) > reference - 0.005
 
 
-def test_a_placeholder_that_overflows_is_named_with_its_row(cli, frame):
+def test_a_placeholder_that_would_overflow_is_an_outlier_like_any_other(cli, frame, scores):
     cli("outliers", "t.csv", "--save", "model")
     frame.loc[499, "heat"] = 1.7e308
     frame.to_csv("later.csv", index=False)
-    error = cli("outliers", "later.csv", "--model", "model").stderr
-    assert "later.csv, row 500: column 'heat'" in error
-    assert cli("outliers", "later.csv", "--model", "model", error.split()[-1]).exit_code == 0
+    for flags in [], ["--model", "model"]:
+        found, _ = scores("later.csv", *flags)
+        assert found.loc[499, ["outlier", "top_feature"]].tolist() == [1, "heat"]

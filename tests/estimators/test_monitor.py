@@ -1,7 +1,6 @@
 import pickle
 import re
 import runpy
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import covgeo
 from covgeo.estimators import OutlierDetector, ProcessMonitor
 
-pytestmark = pytest.mark.filterwarnings("ignore:The normal rows drift")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(lie far from all|there is an offset)")
 NAMES = list("abcde")
 
 
@@ -32,8 +31,8 @@ def frame(X):
     return pd.DataFrame(X, columns=NAMES)
 
 
-def alarms(monitor, X, **modes):
-    return monitor.predict(X, **modes) == -1
+def alarms(monitor, X, **labels):
+    return monitor.decision_function(X, **labels) < 0
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -49,14 +48,14 @@ def test_scikit_learns_conventions_hold(estimator, check):
 
 
 def test_the_score_is_the_formula_of_the_docstring(rng):
-    X, later = plant(rng, 20_000), plant(rng, 50)
+    X, later = plant(rng, 750), plant(rng, 20)  # too few for the level to move
     windows, new = (np.hstack([each[1:], each[:-1]]) for each in (X, later))
     precision, steady = np.linalg.inv(np.cov(windows.T, ddof=0)), np.vstack([np.eye(5)] * 2)
     pull = (new - windows.mean(axis=0)) @ precision
     whole = np.vecdot(pull, new - windows.mean(axis=0))
     lasting = np.vecdot(pull @ steady @ np.linalg.inv(steady.T @ precision @ steady), pull @ steady)
     monitor = ProcessMonitor(lags=1).fit(X)
-    assert_allclose(monitor.score_samples(later)[1:] ** 2, (whole + lasting) / 2, rtol=2e-3)
+    assert_allclose(monitor.score_samples(later)[1:] ** 2, (whole + lasting) / 2, rtol=2e-2)
     assert_allclose(monitor.contributions(later).sum(axis=1), monitor.score_samples(later) ** 2)
     assert_allclose(
         monitor.decision_function(later), monitor.score_samples(later) - monitor.offset_
@@ -71,21 +70,22 @@ def test_the_rate_holds_on_dependent_rows_with_heavy_tails_or_gaps(rng, smoothin
     assert 0.03 < np.mean([alarms(monitor.fit(X[:2000]), X[2000:]) for X in runs]) < 0.06
 
 
-@pytest.mark.filterwarnings("ignore:Row 41")
+@pytest.mark.filterwarnings("ignore:There is no verdict")
 @pytest.mark.parametrize("smoothing", [None, 0.2])
 def test_row_by_row_gives_the_bits_of_the_whole_run(rng, smoothing):
-    modes = np.arange(1000) // 70 % 2
-    monitor = ProcessMonitor(smoothing=smoothing).fit(plant(rng, 1000), modes=modes)
-    later = with_gaps(rng, plant(rng, 200), 0.05)
-    later[40], later[100:160, 2] = np.nan, later[100:160, 2] + 9
-    whole, stream = monitor.stream().update(later, modes[:200]), monitor.stream()
-    parts = [stream.update(row, mode) for row, mode in zip(later, modes, strict=False)]
-    for name in "score", "threshold", "p_value", "alarm", "contributions":
+    modes, times = np.arange(1000) // 70 % 4 == 0, 300 * np.cumsum(1 + (np.arange(1000) % 90 == 0))
+    monitor = ProcessMonitor(smoothing=smoothing).fit(plant(rng, 1000), modes=modes, times=times)
+    later = with_gaps(rng, plant(rng, 400), 0.05)
+    later[40], later[100:, 2] = np.nan, later[100:, 2] + 9
+    whole, stream = monitor.stream().update(later, modes[:400], times[:400]), monitor.stream()
+    parts = [stream.update(*each) for each in zip(later, modes, times, strict=False)]
+    for name in "score", "threshold", "p_value", "alarm", "contributions", "offset":
         found = np.concatenate([getattr(part, name) for part in parts])
         assert_array_equal(found, getattr(whole, name))
     latest = {episode.start: episode for part in parts for episode in part.episodes}
     assert list(latest.values()) == whole.episodes != []
     assert_array_equal(whole.alarm, whole.p_value < 0.01)
+    assert whole.offset.any()
 
 
 def test_a_stream_does_not_grow(rng):
@@ -131,7 +131,7 @@ def test_a_dead_sensor_is_reported_once_and_faults_elsewhere_are_found(rng):
     monitor, later = ProcessMonitor().fit(frame(plant(rng, 2000))), frame(plant(rng, 400))
     later.loc[50:, "b"] = np.nan
     later.loc[300:, "d"] += 12
-    with pytest.warns(UserWarning, match="No readings in column 'b' from row 51 ") as caught:
+    with pytest.warns(UserWarning, match="By row 60 .* no reading in column 'b'") as caught:
         stream = monitor.stream()
         found = np.concatenate([stream.update(row).alarm for row in later.to_numpy()])
     assert len(caught) == 1
@@ -144,7 +144,7 @@ def test_a_frozen_sensor_is_reported_but_not_one_that_is_read_seldom(rng):
     X[:, 0] = X[::20, 0].repeat(20)
     monitor = ProcessMonitor().fit(X[:1000])
     X[1200:, 3] = 0.0
-    with pytest.warns(UserWarning, match="stay the same.* column 3, from row 201 ") as caught:
+    with pytest.warns(UserWarning, match="By row 231 .* the same in column 3") as caught:
         monitor.predict(X[1000:])
     assert len(caught) == 1
 
@@ -160,9 +160,6 @@ def test_a_fit_with_gaps_in_every_window_is_nearly_that_of_the_whole_rows(rng):
 def test_gaps_in_a_short_fit_do_not_leak_into_its_threshold(rng):
     X = plant(rng, 1200) @ rng.normal(size=(5, 20)) + 0.1 * rng.normal(size=(1200, 20))
     assert alarms(ProcessMonitor().fit(with_gaps(rng, X[:160], 0.1)), X[160:]).mean() < 0.02
-    X[::2, 3] = np.nan
-    with pytest.warns(UserWarning, match="missing in column 3.*fuller rows"):
-        ProcessMonitor().fit(X)
 
 
 def test_rows_and_columns_without_readings_are_named(rng):
@@ -170,14 +167,14 @@ def test_rows_and_columns_without_readings_are_named(rng):
     X[:490, 4] = X[510] = np.nan
     with pytest.warns(UserWarning, match="Too few readings to fit column 4"):
         monitor = ProcessMonitor().fit(X[:500])
-    with pytest.warns(UserWarning, match="Row 11 .* cannot be judged"):
+    with pytest.warns(UserWarning, match="no verdict on row 11 "):
         assert np.flatnonzero(np.isnan(monitor.score_samples(X[500:]))).tolist() == [10]
+        assert monitor.predict(X[500:])[10] == -1
 
 
 def test_drift_raises_no_alarm_but_a_jump_or_a_gross_offset_in_it_does(rng):
     X = frame(plant(rng, 3000)).assign(c=np.cumsum(rng.normal(size=3000)) + 0.2 * np.arange(3000))
-    with pytest.warns(UserWarning, match="drift in column 'c'"):
-        monitor = ProcessMonitor().fit(X[:1000])
+    monitor = ProcessMonitor().fit(X[:1000])
     assert monitor.drifting_.tolist() == [False, False, True, False, False]
     assert alarms(monitor, X[1000:]).mean() < 0.02
     assert alarms(OutlierDetector(false_alarm_rate=0.01).fit(X[:1000]), X[1000:]).mean() > 0.5
@@ -204,56 +201,41 @@ def test_a_placeholder_is_an_alarm_that_a_smoothed_chart_soon_forgets(rng):
     assert not found[40:].any()
 
 
-def test_coarser_rounding_is_named_and_fitting_on_it_helps(rng):
+def test_coarser_rounding_stops_the_run_and_fitting_on_it_helps(rng):
     X = plant(rng, 1500)
     X[:, 4] = X[:, 0] / 3 + X[:, 1] / 7
     monitor, coarse = ProcessMonitor().fit(frame(X[:1000].round(9))), frame(X.round(2))
-    with pytest.warns(UserWarning, match="rounding.*columns 'a', 'b', 'e' .*0.01") as caught:
+    with pytest.raises(ValueError, match=r"coarsely.*columns 'a', 'b', 'e'.*0.01"):
         stream = monitor.stream()
         for row in coarse[1000:].to_numpy():
             stream.update(row)
-    assert len(caught) == 1
     assert alarms(ProcessMonitor().fit(coarse[:1000]), coarse[1000:]).mean() < 0.03
 
 
 @pytest.mark.parametrize("lags", [0, 2, 5])
-def test_rounding_that_spoils_a_sum_in_only_some_rows_is_named(rng, lags):
+def test_rounding_that_spoils_a_sum_in_only_some_rows_stops_the_run(rng, lags):
     X = frame(plant(rng, 1500)).assign(e=lambda X: X.a + X.b)
     monitor = ProcessMonitor(lags=lags).fit(X[:1000])
-    with pytest.warns(UserWarning, match="rounding.*columns 'a', 'b', 'e' "):
+    with pytest.raises(ValueError, match=r"coarsely.*columns 'a', 'b', 'e'"):
         monitor.predict(X[1000:].round(2))
 
 
-@pytest.mark.parametrize("glitch", [999, -3.4e38])
-def test_one_glitch_that_blinds_a_column_is_named_and_a_gap_cures_it(rng, glitch):
-    X, fault = frame(plant(rng, 2000)), frame(plant(rng, 100)).assign(c=lambda X: X.c + 15)
-    X.loc[700, "c"] = glitch
-    with pytest.warns(UserWarning, match="column 'c', such as in row 701"):
-        assert alarms(ProcessMonitor().fit(X), fault).mean() < 0.2
-    X.loc[700, "c"] = np.nan
-    assert alarms(ProcessMonitor().fit(X), fault).all()
+@pytest.mark.parametrize(
+    ("rows", "spoil"),
+    [
+        (slice(700, 701), lambda rng, n: 999),
+        (slice(700, None, 25), lambda rng, n: -3.4e38),
+        (slice(700, 800), lambda rng, n: 100 + 30 * rng.normal(size=n)),
+    ],
+)
+def test_glitches_codes_and_upsets_in_the_fit_are_named_and_hide_no_fault(rng, rows, spoil):
+    X, fault = plant(rng, 2000), frame(plant(rng, 100)).assign(c=lambda X: X.c + 15)
+    X[rows, 2] = spoil(rng, len(X[rows]))
+    with pytest.warns(UserWarning, match="far from all the others, in column 'c': row 701"):
+        assert alarms(ProcessMonitor().fit(frame(X)), fault).all()
 
 
-@pytest.mark.parametrize("flicker", [0, 1e-9, np.eye(600)[7] / 100])
-def test_a_column_that_hardly_varied_is_named_in_the_fit_and_when_it_flags_all(rng, flicker):
-    X = frame(plant(rng, 600)).assign(c=40 + flicker * np.sign(rng.normal(size=600)))
-    with pytest.warns(UserWarning, match="hardly vary in column 'c'"):
-        monitor = ProcessMonitor().fit(X[:500])
-    with pytest.warns(UserWarning, match="rows are flagged.* column 'c'"):
-        monitor.predict(X[500:].assign(c=40.05))
-
-
-def test_an_upset_among_the_normal_rows_is_pointed_out(rng):
-    X = plant(rng, 1000)
-    X[700:730, 2] += 60 * rng.normal(size=30)
-    with pytest.warns(UserWarning, match=r"most of all row 7[0-3]\d .*hides faults"):
-        ProcessMonitor().fit(X)
-    with warnings.catch_warnings(action="error"):
-        X[700:730] = np.nan
-        ProcessMonitor().fit(X)
-
-
-@pytest.mark.parametrize(("count", "outcome"), [(160, r"1 lag\(s\), "), (60, "shrunk")])
+@pytest.mark.parametrize(("count", "outcome"), [(160, "1 lag"), (60, "0 lag")])
 def test_a_short_fit_gives_up_lags_says_so_and_still_works(rng, count, outcome):
     X = rng.normal(size=(count + 500, 30))
     with pytest.warns(UserWarning, match=f"rows are few for 30 columns.*{outcome}"):
@@ -270,24 +252,25 @@ def test_each_mode_is_judged_by_its_own_model_and_a_new_one_is_reported(rng):
     assert alarms(monitor, X[3000:], modes=modes[3000:]).mean() < 0.03
     assert alarms(monitor, X[3000:3100], modes="load").all()
     with pytest.warns(UserWarning, match="'wash' was not seen in the fit"):
-        assert np.isnan(monitor.score_samples(X[:5], modes="wash")).all()
+        assert (monitor.predict(X[:5], modes="wash") == -1).all()
     with pytest.raises(ValueError, match="pass modes="):
         monitor.predict(X)
 
 
 @pytest.mark.parametrize(
-    "settings", [{"lags": -1}, {"lags": 1.5}, {"smoothing": 0}, {"false_alarm_rate": 1}]
+    "settings",
+    [{"lags": -1}, {"lags": 1.5}, {"smoothing": 0}, {"false_alarm_rate": 1}, {"hold_off": -1}],
 )
 def test_a_bad_setting_is_named(rng, settings):
     with pytest.raises(ValueError, match=f"{next(iter(settings))} must be"):
         ProcessMonitor(**settings).fit(plant(rng, 200))
 
 
-@pytest.mark.filterwarnings("ignore:The readings stay the same")
+@pytest.mark.filterwarnings("ignore:.*stayed the same")
 def test_tennessee_eastman(data):
     tep = dict(np.load(data / "process/tep.npz"))
     monitor = ProcessMonitor().fit(tep["d00"])
-    found = np.array([alarms(monitor, tep[f"d{k:02d}_te"]) for k in range(22)])
+    found = np.array([monitor.predict(tep[f"d{k:02d}_te"]) < 0 for k in range(22)])
     assert found[0].mean() <= 0.015
     assert found[1:, 160:].mean() >= 0.805
     onset = monitor.episodes(tep["d06_te"])[-1]
@@ -305,6 +288,33 @@ def test_the_skab_pump(data, smoothing, f1, rate):
     assert found[~faulty].mean() <= rate
     normal, later = np.split(skab["X_anomaly_free"], [2000])
     assert alarms(monitor.fit(normal), later).mean() <= 0.05
+
+
+def events(labels):
+    return np.flatnonzero(np.diff(labels, prepend=0, append=0)).reshape(-1, 2)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_water_works_stays_watched_for_months(data):
+    table = pd.read_parquet(data / "process/gecco.parquet").set_index("Time").astype(float)
+    labels = table.pop("EVENT").to_numpy()[10_080:]
+    found = ProcessMonitor().fit(table[:10_080]).stream().update(table[10_080:])
+    starts = np.array([episode.start for episode in found.episodes])
+    assert found.alarm[(labels == 0) & ~np.isnan(found.score)].mean() <= 0.05
+    assert sum(((starts >= a) & (starts < b)).any() for a, b in events(labels)) >= 65
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_servers_stay_watched_for_weeks(data):
+    servers, rates, found = np.load(data / "process/servers.npz"), [], 0
+    for name in (key[1:] for key in servers if key[0] == "y"):
+        flags = alarms(ProcessMonitor().fit(servers["normal" + name]), servers["later" + name])
+        rates.append(flags[servers["y" + name] == 0].mean())
+        found += sum(flags[a:b].any() for a, b in events(servers["y" + name]))
+    assert np.mean(rates) <= 0.02
+    assert found >= 96
 
 
 def test_the_example_finds_its_stuck_valve(tmp_path, capsys):

@@ -1,19 +1,24 @@
+import pickle
 import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import signal, stats
+from scipy import stats
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import roc_auc_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import covgeo
 from covgeo.estimators import OutlierDetector
-from covgeo.estimators._engine import row_doubts, row_scores
 
-lost_rank_is_fine = pytest.mark.filterwarnings("ignore:The covariance has rank|A robust fit needs")
+lost_rank_is_fine = pytest.mark.filterwarnings("ignore:The covariance has rank")
+pytestmark = pytest.mark.filterwarnings("ignore:.*lie far from all")
+
+
+def classical(**settings):
+    return OutlierDetector(calibration="gaussian", **settings)
 
 
 def gaussian(rng, n, p, correlation=0.8):
@@ -33,16 +38,18 @@ def false_alarms(rng, detector, n, p, fits, correlation=0.8):
 
 @lost_rank_is_fine
 @parametrize_with_checks(
-    [OutlierDetector(), OutlierDetector(robust=True), OutlierDetector(shrinkage="ledoit_wolf")]
+    [OutlierDetector(), OutlierDetector(robust=True), classical(shrinkage="ledoit_wolf")]
 )
 def test_scikit_learns_conventions_hold(estimator, check):
     check(estimator)
 
 
-def test_p_values_follow_the_beta_and_f_laws(rng):
-    n, p = 25, 6
+@pytest.mark.parametrize(("n", "calibration"), [(25, "auto"), (250, "gaussian")])
+def test_p_values_follow_the_beta_and_f_laws(rng, n, calibration):
+    p = 6
     X, new = gaussian(rng, n, p), gaussian(rng, 50, p) * np.geomspace(0.01, 1e3, 50)[:, None]
-    detector = OutlierDetector(false_alarm_rate=0.01).fit(X)
+    detector = OutlierDetector(false_alarm_rate=0.01, calibration=calibration).fit(X)
+    assert detector.calibration_ == "gaussian"
     beta = stats.beta(p / 2, (n - p - 1) / 2, scale=(n - 1) ** 2 / n)
     f = stats.f(p, n - p, scale=p * (n + 1) * (n - 1) / (n * (n - p)))
     assert_allclose(detector.p_values(X, training=True), beta.sf(detector.distance(X) ** 2))
@@ -62,21 +69,21 @@ def test_masked_entries_are_refused_not_used(rng):
 
 @pytest.mark.parametrize(("n", "p"), [(15, 8), (200, 3)])
 def test_the_false_alarm_rate_is_met_however_few_the_rows(rng, n, p):
-    assert_allclose(false_alarms(rng, OutlierDetector(), n, p, 400), 0.05, atol=0.01)
+    assert_allclose(false_alarms(rng, OutlierDetector(), n, p, 6000 // n), 0.05, atol=0.01)
 
 
 @pytest.mark.parametrize("shrinkage", [0.1, 1.0, "oas", "ledoit_wolf"])
 @pytest.mark.parametrize(("n", "p", "correlation"), [(30, 60, 0), (50, 20, 0.8)])
 def test_the_false_alarm_rate_is_nearly_met_with_shrinkage(rng, shrinkage, n, p, correlation):
-    rates = false_alarms(rng, OutlierDetector(shrinkage=shrinkage), n, p, 60, correlation)
-    worst_case = (shrinkage, n, p) == (0.1, 30, 60)  # stated in docs/moments.md
+    rates = false_alarms(rng, classical(shrinkage=shrinkage), n, p, 60, correlation)
+    worst_case = (shrinkage, n, p) == (0.1, 30, 60)
     assert (0.03 if worst_case else 0.04) < rates[0] < 0.065
     assert 0.04 < rates[1] < 0.065
 
 
 @pytest.mark.parametrize(("n", "p"), [(100, 5), (300, 20)])
-def test_the_false_alarm_rate_is_nearly_met_by_the_robust_fit(rng, n, p):
-    assert_allclose(false_alarms(rng, OutlierDetector(robust=True), n, p, 40), 0.05, atol=0.015)
+def test_the_false_alarm_rate_is_nearly_met_by_the_robust_fit_under_the_gaussian_law(rng, n, p):
+    assert_allclose(false_alarms(rng, classical(robust=True), n, p, 40), 0.05, atol=0.015)
 
 
 @pytest.mark.parametrize("robust", [False, True])
@@ -95,10 +102,10 @@ def test_redundant_columns_are_named_once_and_change_no_p_value(rng, robust):
     table = pd.DataFrame(gaussian(rng, 400, 3), columns=list("abc"))
     wider = table.assign(copy=table.b, one=1.0)
     with pytest.warns(UserWarning, match="rank 3 of 5.*'b', 'copy', 'one'") as caught:
-        detector = OutlierDetector(robust).fit(wider)
+        detector = classical(robust=robust).fit(wider)
         found = detector.p_values(wider, training=True)
     assert len(caught) == 1
-    expected = OutlierDetector(robust).fit(table).p_values(table, training=True)
+    expected = classical(robust=robust).fit(table).p_values(table, training=True)
     assert_allclose(found, expected, atol=0.01 if robust else 1e-9)
     assert (detector.predict(wider.assign(one=1.001)) == -1).all()
 
@@ -108,14 +115,14 @@ def test_redundant_columns_are_named_once_and_change_no_p_value(rng, robust):
 def test_no_training_row_stands_out_of_too_few_or_identical_rows(rng, robust):
     for X in rng.normal(size=(5, 9)), rng.normal(size=(2, 1)), np.ones((20, 3)):
         detector = OutlierDetector(robust).fit(X)
-        assert (detector.p_values(X, training=True) == 1).all()
+        assert (detector.predict(X, training=True) == 1).all()
         assert (detector.predict(X + 1000) == -1).all()
 
 
 @pytest.mark.parametrize("shrinkage", [0.0, "oas"])
 def test_streams_and_merges_equal_one_fit(rng, shrinkage):
     X = gaussian(rng, 90, 4)
-    whole, first, second = (OutlierDetector(shrinkage=shrinkage) for _ in range(3))
+    whole, first, second = (classical(shrinkage=shrinkage) for _ in range(3))
     for rows in np.split(X[:60], [1, 1, 2, 30]):
         first.partial_fit(rows)
         if len(rows) > 9:
@@ -123,6 +130,38 @@ def test_streams_and_merges_equal_one_fit(rng, shrinkage):
     merged = first._merged(second.fit(X[60:]))
     assert_allclose(merged.p_values(X), whole.fit(X).p_values(X), 1e-10)
     assert first.moments_.count == 60
+
+
+def test_on_gaussian_rows_the_default_fit_is_the_classical_one(rng):
+    X = gaussian(rng, 3000, 5)
+    merged = OutlierDetector().fit(X[:1000])._merged(OutlierDetector().fit(X[1000:]))
+    for detector in OutlierDetector().fit(X), merged:
+        assert_allclose(detector.covariance_, np.cov(X.T), 1e-10)
+
+
+def test_a_stream_of_any_length_equals_one_fit_in_flat_memory(rng):
+    X, stream, sizes = rng.standard_t(4, (120_000, 3)), OutlierDetector(), []
+    for rows in np.array_split(X, 7):
+        sizes.append(len(pickle.dumps(stream.partial_fit(rows))))
+    assert sizes[-1] < 1.01 * sizes[2]
+    assert_allclose(stream.p_values(X[:99]), OutlierDetector().fit(X).p_values(X[:99]), 1e-9)
+    assert stream.moments_.count == pytest.approx(len(X), rel=0.1)
+
+
+def test_merged_and_continued_detectors_keep_the_rate_under_heavy_tails(rng, tmp_path):
+    *parts, new = np.split(rng.standard_t(3, (23_000, 4)), [1000, 2000, 3000])
+    first, second = (OutlierDetector(false_alarm_rate=0.02).fit(part) for part in parts[:2])
+    covgeo.save(first._merged(second), tmp_path / "model")
+    detector = covgeo.load(tmp_path / "model").partial_fit(parts[2])
+    assert 0.012 < np.mean(detector.predict(new) == -1) < 0.028
+
+
+def test_a_saved_detector_holds_no_row(rng, tmp_path):
+    X = gaussian(rng, 300, 4)
+    for detector in OutlierDetector().fit(X), OutlierDetector().partial_fit(X):
+        covgeo.save(detector, tmp_path / "model")
+        saved = (tmp_path / "model").read_bytes()
+        assert not any(cell.tobytes() in saved for cell in X.ravel())
 
 
 def test_detectors_that_differ_or_cannot_stream_do_not_merge(rng):
@@ -139,8 +178,8 @@ def test_a_refused_batch_or_fit_leaves_the_detector_as_it_was(rng):
     X = gaussian(rng, 50, 3)
     detector = OutlierDetector().fit(X)
     before = detector.p_values(X)
-    for call, bad in (detector.partial_fit, [[0, 0, np.nan]]), (detector.fit, [[0, np.nan]] * 3):
-        with pytest.raises(ValueError, match=r"Row 0 .* has NaN"):
+    for call, bad in (detector.partial_fit, [[0, 0, np.inf]]), (detector.fit, [[0, np.inf]] * 3):
+        with pytest.raises(ValueError, match=r"Row 0 .* has infinity"):
             call(bad)
     assert_array_equal(detector.p_values(X), before)
 
@@ -164,8 +203,10 @@ def test_a_cluster_cannot_hide_from_the_robust_fit(rng, n, p, share, shift):
 
 
 def test_the_robust_covariance_is_unbiased_on_gaussian_rows(rng):
-    covariance = OutlierDetector(robust=True).fit(gaussian(rng, 100_000, 2)).covariance_
-    assert_allclose(covariance, [[1, 0.8], [0.8, 1]], atol=0.012)
+    fits = [OutlierDetector(robust=True).fit(gaussian(rng, 25_000, 2)) for _ in range(4)]
+    assert_allclose(
+        np.mean([each.covariance_ for each in fits], axis=0), [[1, 0.8], [0.8, 1]], atol=0.012
+    )
 
 
 @pytest.mark.parametrize("ones", [0.5, 0.3, 0.15])
@@ -201,30 +242,65 @@ def test_a_robust_fit_takes_whole_weights_only(rng):
         weighted.fit(X, sample_weight=weights + 0.5)
 
 
-@lost_rank_is_fine
-@pytest.mark.parametrize(
-    ("name", "classical", "robust"),  # of scikit-learn's EmpiricalCovariance and MinCovDet
-    [
-        ("ionosphere", 0.931, 0.953),
-        ("cardio", 0.897, 0.78),
-        ("satimage-2", 0.984, 0.996),
-        ("shuttle", 0.982, 0.989),
-        ("musk", 0.997, 1.0),
-    ],
-)
-def test_real_outliers_are_ranked_as_well_as_by_scikit_learn(data, name, classical, robust):
-    table = pd.read_csv(data / "tables" / f"{name}.csv")
-    labels = table.pop("label")
-    for detector, reference in (OutlierDetector(), classical), (OutlierDetector(True), robust):
-        assert roc_auc_score(labels, detector.fit(table).distance(table)) > reference - 0.005
+@pytest.mark.slow
+@pytest.mark.parametrize(("robust", "own", "new"), [(False, 0.83, 0.86), (True, 0.83, 0.845)])
+def test_real_outliers_rank_first_and_the_rate_holds_on_new_rows(data, rng, robust, own, new):
+    results, detector = [], OutlierDetector(robust, false_alarm_rate=0.01)
+    for table in map(np.load, sorted((data / "tables/adbench").glob("*.npz"))):
+        X, y = table["X"], table["y"]
+        fitted = (y == 0) & (rng.random(len(y)) < 0.6)
+        ranked = roc_auc_score(y, detector.fit(X).distance(X))
+        p_values, y = detector.fit(X[fitted]).p_values(X[~fitted]), y[~fitted]
+        results.append([ranked, roc_auc_score(y, -p_values), np.mean(p_values[y == 0] < 0.01)])
+    assert len(results) == 17
+    assert (np.mean(results, axis=0) * [1, 1, -1] >= [own, new, -0.015]).all()
+
+
+@pytest.mark.parametrize("direction", [np.ones(10), np.resize([0.5, -0.5], 10)])
+def test_a_tight_cluster_of_15_percent_ranks_first(rng, direction):
+    X = gaussian(rng, 1000, 10)
+    X[:150] = 5 * direction + 0.1 * X[:150]
+    assert set(np.argsort(-OutlierDetector().fit(X).distance(X))[:150]) == set(range(150))
+
+
+def test_three_gross_rows_are_found_among_twenty_of_eight_columns(rng):
+    tables = rng.normal(size=(20, 20, 8))
+    tables[:, :3] += 8
+    flags = np.array([OutlierDetector(false_alarm_rate=0.01).fit_predict(X) < 0 for X in tables])
+    assert flags[:, :3].all()
+    assert flags[:, 3:].mean() < 0.03
+
+
+def test_a_table_with_more_columns_than_rows_keeps_the_rate_and_finds_an_outlier(rng):
+    detector = OutlierDetector(false_alarm_rate=0.01)
+    assert false_alarms(rng, detector, 60, 200, 3).max() <= 0.015
+    assert detector.predict(np.eye(200)[:1] * 30) == -1
+
+
+@pytest.mark.parametrize("code", [-999, 1e308])
+def test_a_code_for_missing_is_named_and_hides_no_later_fault(rng, code):
+    X, fault = pd.DataFrame(gaussian(rng, 1000, 3), columns=list("abc")), [[0, 50, 0]]
+    X.loc[4::33, "b"] = code
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        detector = OutlierDetector().fit(X)
+    assert "31 row(s) lie far from all the others, in column 'b': row 5, " in str(caught[0].message)
+    assert detector.p_values(pd.DataFrame(fault, columns=X.columns)) < 1e-4
+    assert (detector.predict(X)[4::33] == -1).all()
+
+
+def test_rows_with_gaps_take_part_in_the_fit(rng):
+    X = gaussian(rng, 4000, 4)
+    X[np.arange(4000), np.arange(4000) % 4] = np.nan  # no row is whole
+    detector = OutlierDetector().fit(X)
+    assert_allclose(detector.covariance_, np.cov(gaussian(rng, 10**5, 4).T), atol=0.08)
+    assert np.mean(detector.predict(gaussian(rng, 5000, 4)) < 0) == pytest.approx(0.05, abs=0.02)
 
 
 def with_a_repeat(X):
     return np.vstack([X, X[:1]])
 
 
-@pytest.mark.filterwarnings("ignore:The covariance has rank . of|The covariance has rank .. of")
-@pytest.mark.filterwarnings("ignore:A robust fit needs")
+@lost_rank_is_fine
 @pytest.mark.parametrize("robust", [False, True])
 @pytest.mark.parametrize(
     ("p", "spoil"),
@@ -237,9 +313,7 @@ def with_a_repeat(X):
 )
 def test_repeats_among_too_few_rows_make_no_outliers_of_the_others(rng, robust, p, spoil):
     X = spoil(rng.normal(size=(29, p)))
-    with pytest.warns(UserWarning, match=r"from only \d+ distinct rows.*shrinkage"):
-        detector = OutlierDetector(robust).fit(X)
-    assert detector.p_values(X, training=True).min() > 0.3
+    assert np.mean(OutlierDetector(robust).fit_predict(X) == -1) < 0.15
 
 
 @lost_rank_is_fine
@@ -249,8 +323,9 @@ def test_repeats_are_known_to_streams_merges_weights_and_saved_files(rng, tmp_pa
     merge = OutlierDetector().fit(X[:9])._merged(OutlierDetector().fit(X[9:]))
     weighted = OutlierDetector().fit(X[:29], sample_weight=[2] + [1] * 28)
     covgeo.save(stream, tmp_path / "model")
+    expected = OutlierDetector().fit(X).p_values(X, training=True)
     for detector in stream, merge, weighted, covgeo.load(tmp_path / "model"):
-        assert detector.p_values(X, training=True).min() > 0.9
+        assert_allclose(detector.p_values(X, training=True), expected, 1e-6)
 
 
 @pytest.mark.parametrize(("p", "shrinkage"), [(27, 0), (100, "oas"), (100, 1e-6)])
@@ -263,22 +338,19 @@ def test_a_repeated_row_does_not_raise_the_false_alarms(rng, p, shrinkage):
     assert np.mean(rates, axis=0).max() < 0.08
 
 
-def test_fit_predict_warns_where_it_hides_outliers_and_its_advice_works(rng):
-    X = rng.normal(size=(30, 15))
-    detector = OutlierDetector(false_alarm_rate=0.2)
-    with pytest.warns(UserWarning, match=r"flags too few.*training=True"):
-        assert (detector.fit_predict(X) == 1).all()
-    assert 3 <= np.sum(detector.predict(X, training=True) == -1) <= 9
-    with warnings.catch_warnings(action="error"):
-        detector.fit_predict(rng.normal(size=(500, 3)))
+def test_fit_predict_allows_for_the_pull_of_few_rows_on_their_own_fit(rng):
+    flags = [
+        OutlierDetector(false_alarm_rate=0.2).fit_predict(X) for X in rng.normal(size=(20, 30, 15))
+    ]
+    assert np.mean(np.array(flags) == -1) == pytest.approx(0.2, abs=0.04)
 
 
 def test_parameters_set_after_a_fit_change_neither_the_model_nor_its_updates(rng, tmp_path):
     X = gaussian(rng, 80, 4)
-    detector = OutlierDetector(shrinkage=0.3).fit(X[:40])
+    detector = classical(shrinkage=0.3).fit(X[:40])
     detector.set_params(shrinkage=0, robust=True, calibration="held_out")
     covgeo.save(detector, tmp_path / "model")
-    expected = OutlierDetector(shrinkage=0.3).fit(X).p_values(X)
+    expected = classical(shrinkage=0.3).fit(X).p_values(X)
     for each in detector, covgeo.load(tmp_path / "model"):
         assert_allclose(each.partial_fit(X[40:]).p_values(X), expected)
     assert not hasattr(OutlierDetector(robust=True).fit(X).set_params(robust=False), "partial_fit")
@@ -293,32 +365,20 @@ def test_columns_with_numbers_for_names_are_checked_too(rng):
 @pytest.mark.parametrize("settings", [{}, {"robust": True}, {"shrinkage": "oas"}])
 def test_a_held_out_threshold_holds_under_heavy_tails(rng, settings):
     X, new = np.split(gaussian(rng, 22_000, 5) / np.sqrt(rng.chisquare(3, (22_000, 1))), [2000])
-    detector = OutlierDetector(false_alarm_rate=0.02, calibration="held_out", **settings).fit(X)
+    detector = OutlierDetector(false_alarm_rate=0.02, **settings).fit(X)
     assert 0.012 < np.mean(detector.predict(new) == -1) < 0.028
     assert 0.012 < np.mean(detector.predict(X, training=True) == -1) < 0.028
     assert_array_equal(detector.predict(new) == -1, detector.p_values(new) < 0.02)
     assert stats.kstest(detector.p_values(new), "uniform").statistic < 0.04
 
 
-def test_a_held_out_threshold_says_when_the_rows_are_too_few(rng):
-    X = gaussian(rng, 50, 45)
-    with pytest.raises(ValueError, match=r"at least 61 rows.*shrinkage"):
-        OutlierDetector(calibration="held_out").fit(X)
-    detector = OutlierDetector(false_alarm_rate=0.001, shrinkage="oas", calibration="held_out")
-    with pytest.warns(UserWarning, match="extrapolated. Fit on at least 1,000 rows"):
-        detector.fit(X)
-    assert detector.predict([X[0], X[0] + 20]).tolist() == [1, -1]
-    with pytest.raises(ValueError, match="'gaussian' or 'held_out'"):
-        OutlierDetector(calibration="held-out").fit(X)
-
-
-@lost_rank_is_fine
-@pytest.mark.parametrize("name", ["ionosphere", "cardio", "satimage-2", "shuttle", "musk"])
-def test_a_held_out_threshold_holds_on_real_tables(data, rng, name):
-    normal = pd.read_csv(data / "tables" / f"{name}.csv").query("label == 0").drop(columns="label")
-    first, second = np.array_split(rng.permutation(normal.to_numpy()), 2)
-    detector = OutlierDetector(false_alarm_rate=0.01, calibration="held_out").fit(first)
-    assert np.mean(detector.predict(second) == -1) <= 0.02
+def test_bad_settings_and_too_many_columns_are_named(rng):
+    with pytest.raises(ValueError, match="at least 10 rows"):
+        OutlierDetector(calibration="held_out").fit(gaussian(rng, 9, 2))
+    with pytest.raises(ValueError, match="calibration must be one of"):
+        OutlierDetector(calibration="held-out").fit(gaussian(rng, 50, 2))
+    with pytest.raises(ValueError, match="at most 5,000"):
+        OutlierDetector().fit(np.zeros((3, 5001)))
 
 
 @lost_rank_is_fine
@@ -327,13 +387,13 @@ def test_a_row_with_gaps_scores_as_under_a_fit_to_the_columns_that_it_has(rng):
     X, new = (np.column_stack([each, each[:, 1]]) for each in (X, new))  # and one is a copy
     new[rng.random(new.shape) < 0.3] = np.nan
     new[0] = np.nan
-    distances, p_values, blamed = row_scores(OutlierDetector().fit(X), new, training=False)
+    distances, p_values, blamed = classical().fit(X)._judge(new, training=False)
     assert np.isnan([distances[0], p_values[0]]).all()
     for row, distance, p_value, column in list(zip(new, distances, p_values, blamed, strict=True))[
         1:
     ]:
         has = np.flatnonzero(~np.isnan(row))
-        part = OutlierDetector().fit(X[:, has])
+        part = classical().fit(X[:, has])
         assert distance == pytest.approx(part.distance([row[has]])[0], 1e-6)
         assert p_value == pytest.approx(part.p_values([row[has]])[0], 1e-6)
         shares = part.contributions([row[has]])[0]
@@ -348,12 +408,12 @@ def test_a_row_with_gaps_scores_as_under_a_fit_to_the_columns_that_it_has(rng):
         lambda X: np.round(X * 64) / 64,
     ],
 )
-def test_coarser_rounding_than_the_fits_is_named(rng, coarsen):
+def test_coarser_rounding_than_the_fits_stops_the_scoring(rng, coarsen):
     X = 5 + gaussian(rng, 600, 3)
     table = pd.DataFrame(np.c_[X, X[:, 0] + X[:, 1]].round(9), columns=["a", "b", "c", "sum"])
     table["sum"] += 1e-6 * rng.normal(size=600)
     later = pd.DataFrame(coarsen(table[300:].to_numpy()), columns=table.columns)
-    with pytest.warns(UserWarning, match="rounding.*columns 'a', 'b', 'sum' to be"):
+    with pytest.raises(ValueError, match=r"more coarsely.*columns 'a', 'b', 'sum'"):
         OutlierDetector().fit(table[:300]).predict(later)
     with warnings.catch_warnings(action="error"):  # the advice
         flags = (
@@ -364,30 +424,7 @@ def test_coarser_rounding_than_the_fits_is_named(rng, coarsen):
     assert np.mean(flags == -1) < 0.12
 
 
-@pytest.mark.parametrize("later", [7.13, 7.1234 + 1e-4 * np.pi, np.float32(7.1234)])
-def test_a_column_that_hardly_varied_is_named_when_it_flags_every_row(rng, later):
-    X = np.c_[gaussian(rng, 400, 2), 7.1234 + 1e-9 * rng.normal(size=400)]
-    detector = OutlierDetector().fit(X[:300])
-    X[:, 2] = later
-    with pytest.warns(UserWarning, match="100% of these rows.* column 2, which hardly"):
-        detector.predict(X[300:])
-
-
 def test_a_true_shift_in_rounded_rows_is_not_put_down_to_rounding(rng):
     X = (3 * gaussian(rng, 600, 4)).round()
     with warnings.catch_warnings(action="error"):
         assert (OutlierDetector().fit(X[:300]).predict(X[300:] + 20 * np.eye(4)[1]) == -1).all()
-
-
-@pytest.mark.parametrize("training", [False, True])
-@pytest.mark.parametrize("robust", [False, True])
-def test_each_doubt_is_raised_by_its_own_cause_alone(rng, robust, training):
-    def causes(X):
-        detector = OutlierDetector(robust).fit(X[:1000])
-        return set(row_doubts(detector, X[:1000] if training else X[1000:], training))
-
-    X = gaussian(rng, 2000, 6)
-    assert causes(X) == set()
-    assert causes(X + 8 * (rng.random((2000, 1)) < 0.03)) == set()  # outliers are no heavy tail
-    assert causes(X / np.sqrt(rng.chisquare(4, (2000, 1)))) == {"tails"}
-    assert causes(signal.lfilter([1], [1, -0.7], X, axis=0)) == {"order"}

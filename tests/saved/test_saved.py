@@ -51,10 +51,11 @@ def test_an_older_version_is_migrated_and_a_newer_one_refused(monkeypatch, tmp_p
     def invert_the_ratio(state):
         return state | {"fitted": state["fitted"] | {"ratio_": 1 / state["fitted"]["ratio_"]}}
 
+    migrations = [*getattr(TraceRatioMetric, "_migrations", ()), invert_the_ratio]
     ratio = covgeo.load(old := FOLDER / "trace_ratio_metric.safetensors").ratio_
     with monkeypatch.context() as next_release:
-        next_release.setattr(TraceRatioMetric, "_migrations", [invert_the_ratio], raising=False)
+        next_release.setattr(TraceRatioMetric, "_migrations", migrations, raising=False)
         covgeo.save(covgeo.load(old), tmp_path / "new")
         assert covgeo.load(tmp_path / "new").ratio_ == 1 / ratio
-    with pytest.raises(ValueError, match=r"newer covgeo .*trace_ratio_metric of version 2"):
+    with pytest.raises(ValueError, match=f"newer covgeo .*metric of version {len(migrations) + 1}"):
         covgeo.load(tmp_path / "new")

@@ -2,14 +2,15 @@
 
 import tempfile
 from collections import deque
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from covgeo._files.streams import STANDARD, is_piped
+from covgeo._findings import listening
 from covgeo.cli._outputs import check_outputs, figure_file
 from covgeo.cli._shell import JsonFlag, guarded, print_json, print_table, say
 from covgeo.cli._table_options import (
@@ -23,6 +24,20 @@ from covgeo.cli._table_options import (
 )
 
 command = typer.Typer()
+
+ByOption = Annotated[
+    str | None, Option(metavar="COLUMN", help="The modes, if not in the same column as in fit.")
+]
+TimeOption = Annotated[
+    str | None, Option(metavar="COLUMN", help="The rows' times, if they are not found.")
+]
+IgnoreOption = Annotated[
+    list[str] | None, Option(metavar="MODE", help="A mode that is not judged. Can be repeated.")
+]
+HoldOffOption = Annotated[
+    int | None,
+    Option(min=0, metavar="ROWS", help="The rows to ignore after such a mode.  [default: 10]"),
+]
 
 
 @command.callback(invoke_without_command=True)
@@ -57,6 +72,9 @@ def fit(
     smoothing: Annotated[
         float | None, Option(help="Average the scores, for weak lasting faults. Try 0.1.")
     ] = None,
+    ignore: IgnoreOption = None,
+    hold_off: HoldOffOption = None,
+    time: TimeOption = None,
     exclude: ExcludeOption = None,
     include: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Use a column that looks like an id.")
@@ -72,19 +90,21 @@ def fit(
     from covgeo._files import models
     from covgeo._files.atomic import identity
     from covgeo._files.tables import Reading
-    from covgeo._workflows import monitoring
-    from covgeo._workflows.monitoring_plant import plant
+    from covgeo._workflows.rows import demos, matching, normal_runs
+    from covgeo._workflows.rows.report import Report
     from covgeo.estimators import ProcessMonitor
 
-    reading = Reading(encoding, decimal, header, sheet, missing or ())
+    reading, report = Reading(encoding, decimal, header, sheet, missing or ()), Report()
     tables = tables or ([STANDARD] if is_piped() else [])
     check_outputs(tables, output)
     if len({*map(identity, tables)}) < len(tables):
         raise ValueError("A table is named twice, so its rows would vouch for themselves.")
     monitor = ProcessMonitor(false_alarm_rate, lags=lags, smoothing=smoothing)
-    with tempfile.TemporaryDirectory() as folder:
-        tables = tables or [plant(Path(folder), faulty=False)]
-        summary = monitoring.fit(monitor, tables, reading, by, include or [], exclude or [])
+    _adjust(monitor, ignore, hold_off=hold_off)
+    with tempfile.TemporaryDirectory() as folder, listening(report.hear):
+        tables = tables or [demos.plant(Path(folder), faulty=False)]
+        sources = matching.to_fit(tables, reading, include or [], _with(by, exclude), time or True)
+        summary = normal_runs.fit(monitor, sources, report, by, include or [])
     if output:
         models.save(monitor, output)
     if as_json:
@@ -130,12 +150,10 @@ def score(
     false_alarm_rate: Annotated[
         float | None, Option(help="Another rate than the one that was saved.")
     ] = None,
-    by: Annotated[
-        str | None, Option(metavar="COLUMN", help="The modes, if not in the same column as in fit.")
-    ] = None,
-    time: Annotated[
-        str | None, Option(metavar="COLUMN", help="The times to print, if they are not found.")
-    ] = None,
+    by: ByOption = None,
+    ignore: IgnoreOption = None,
+    hold_off: HoldOffOption = None,
+    time: TimeOption = None,
     exclude: ExcludeOption = None,
     header: HeaderOption = None,
     decimal: DecimalOption = None,
@@ -146,55 +164,111 @@ def score(
 ) -> None:
     """Score later rows, and print the episodes of alarms with the columns most to blame."""
     from covgeo._files.atomic import replacing
-    from covgeo._files.live import write_live
+    from covgeo._files.journal import Journal
+    from covgeo._files.live import is_live
     from covgeo._files.results import write_columns
     from covgeo._files.tables import Reading
-    from covgeo._workflows import monitoring
-    from covgeo._workflows.monitoring_plant import plant
-    from covgeo._workflows.monitoring_report import Report
+    from covgeo._workflows.rows import demos, matching, monitoring, normal_runs
+    from covgeo._workflows.rows.report import Report
     from covgeo.estimators import ProcessMonitor
 
-    reading = Reading(encoding, decimal, header, sheet, missing or ())
+    reading, report = Reading(encoding, decimal, header, sheet, missing or ()), Report()
     table = table or (STANDARD if model not in (None, STANDARD) and is_piped() else None)
     check_outputs([model, table], output, plot=plot)
     check_csv_name(output)
     if (follow and not table) or model == table == STANDARD:
         raise ValueError("Name the model and the table: covgeo monitor score MODEL TABLE")
-    live = follow or table == STANDARD or bool(table and table.is_fifo())
-    output = output or (STANDARD if live and not as_json else None)
+    piped = follow or table == STANDARD or bool(table and table.is_fifo())
+    output = output or (STANDARD if piped and not as_json else None)
     tell = say if output == STANDARD or as_json else lambda line: print(line, flush=True)
 
     with ExitStack() as stack:
+        stack.enter_context(listening(report.hear))
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        monitor = monitoring.saved_monitor(model) if model else ProcessMonitor()
-        if not model:
-            monitoring.fit(monitor, [plant(folder, faulty=False)], Reading(), None, [], [])
-        if false_alarm_rate is not None:
-            monitor.set_params(false_alarm_rate=false_alarm_rate)
-        table = table or plant(folder, faulty=True)
-        run = monitoring.open_run(monitor, table, reading, by, exclude or [], follow=follow)
-        keep = not live or as_json or bool(plot)
-        report = Report(monitor, run, time, tell if live else None, keep=keep, draw=bool(plot))
-        # Ctrl-C is how a live run ends. Otherwise the output stays a draft until all has succeeded.
-        with suppress(KeyboardInterrupt) if live else nullcontext():
-            if not output:
-                deque(report.blocks(), maxlen=0)
-            elif live:
-                write_live(output, report.header, report.blocks())
-            else:
-                write_columns(
-                    stack.enter_context(replacing(output)), report.header, report.blocks()
-                )
-        report.finish()
-        if plot and report.trace:
+        if model:
+            monitor = matching.saved(model, ProcessMonitor, "`covgeo monitor fit`")
+        else:
+            normal = matching.to_fit([demos.plant(folder, faulty=False)], Reading(), [], [], True)
+            normal_runs.fit(monitor := ProcessMonitor(), normal, Report(), None, [])
+        _adjust(monitor, ignore, hold_off=hold_off, false_alarm_rate=false_alarm_rate)
+        table, by = table or demos.plant(folder, faulty=True), monitoring.mode_column(monitor, by)
+        journal = None
+        if follow or is_live(table):
+            identity = monitoring.fingerprint(monitor)
+            journal = stack.enter_context(Journal(output, follow=follow, model=identity))
+        options = {"timed": time or True, "log": journal and journal.log(table)}
+        source = matching.to_score(table, reading, monitor, _with(by, exclude), **options)
+        keep, announce = not journal or as_json, tell if journal else None
+        job = monitoring.Monitoring(
+            monitor, source, report, by, announce, keep=keep, draw=bool(plot)
+        )
+        if journal:
+            job.follow(journal)
+        elif output:  # which stays a draft until all else has succeeded
+            blocks = (columns for _, columns in job.blocks())
+            write_columns(stack.enter_context(replacing(output)), job.header, blocks)
+        else:
+            deque(job.blocks(), maxlen=0)
+        job.finish()
+        if plot and job.trace and report.rows:
             with figure_file(plot, (11, 6)) as figure:
-                report.trace.draw(figure, report.episodes, report.headline())
+                job.trace.draw(figure, job.headline())
     if as_json:
-        print_json(report.summary())
+        print_json(job.summary())
     else:
-        tell(report.headline())
-        if report.episodes and not live:
+        tell(job.headline())
+        if report.flagged and not journal:
             print()
-            print_table(*report.table())
+            print_table(*job.table())
     if check and not report.is_clear:
         raise typer.Exit(3)
+
+
+@command.command()
+@guarded
+def accept(
+    model: Annotated[Path, Argument(metavar="MODEL", help="What fit wrote.")],
+    table: Annotated[Path, Argument(metavar="TABLE", help="Recent rows, at the new level.")],
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="MODEL", help="The new model file to write.")
+    ],
+    by: ByOption = None,
+    time: TimeOption = None,
+    exclude: ExcludeOption = None,
+    header: HeaderOption = None,
+    decimal: DecimalOption = None,
+    encoding: EncodingOption = None,
+    sheet: SheetOption = None,
+    missing: MissingOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Take the level of a table's last day for normal, which ends its offsets."""
+    from covgeo._files import models
+    from covgeo._files.tables import Reading
+    from covgeo._workflows.rows import matching, monitoring, normal_runs
+    from covgeo._workflows.rows.report import Report
+    from covgeo.estimators import ProcessMonitor
+
+    reading = Reading(encoding, decimal, header, sheet, missing or ())
+    check_outputs([model, table], output)
+    monitor = matching.saved(model, ProcessMonitor, "`covgeo monitor fit`")
+    by = monitoring.mode_column(monitor, by)
+    with listening(Report().hear):
+        source = matching.to_score(table, reading, monitor, _with(by, exclude), timed=time or True)
+        levels = normal_runs.accept(monitor, source, by)
+    models.save(monitor, output)
+    if as_json:
+        print_json({"levels": levels, "model": output})
+        return
+    rows = [[e["mode"], e["column"], f"{e['from']:.5g}", f"{e['to']:.5g}"] for e in levels]
+    print_table(["mode", "column", "from", "to"][not by :], [row[not by :] for row in rows])
+    print(f"\nSaved the model to {output}.")
+
+
+def _adjust(monitor: Any, ignore: list[str] | None, **settings: object) -> None:
+    given = {name: value for name, value in settings.items() if value is not None}
+    monitor.set_params(ignore=[*monitor.ignore, *(ignore or ())], **given)
+
+
+def _with(by: str | None, exclude: list[str] | None) -> list[str]:
+    return [*(exclude or ()), *([by] if by else ())]

@@ -5,12 +5,12 @@ import tempfile
 from collections import deque
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Option
 
-from covgeo._errors import spelling
+from covgeo._findings import listening
 from covgeo.cli._outputs import check_outputs, figure_file
 from covgeo.cli._scheduler import SchedulerOption, connected
 from covgeo.cli._shell import JsonFlag, print_json, print_table
@@ -43,7 +43,7 @@ def command(
         list[str] | None, Option(metavar="COLUMN", help="Use a column that looks like an id.")
     ] = None,
     robust: Annotated[
-        bool, Option("--robust", help="Fit so that outliers cannot hide one another.")
+        bool, Option("--robust", help="Withstand outliers in up to half of the rows.")
     ] = False,
     shrinkage: Annotated[
         str | None,
@@ -52,8 +52,8 @@ def command(
     calibration: Annotated[
         str | None,
         Option(
-            metavar="gaussian|held_out",
-            help="held_out sets the threshold from held-out folds of clean rows, for heavy tails.",
+            metavar="auto|held_out|gaussian",
+            help="Measure the threshold on held-out rows, or assume that the rows are Gaussian.",
         ),
     ] = None,
     false_alarm_rate: Annotated[
@@ -81,9 +81,10 @@ def command(
     from covgeo._files.results import write_columns
     from covgeo._files.streams import STANDARD, is_piped
     from covgeo._files.tables import Reading
-    from covgeo._workflows import screening
+    from covgeo._workflows.rows import demos, matching
+    from covgeo._workflows.rows.report import Report
 
-    reading = Reading(encoding, decimal, header, sheet, missing or ())
+    reading, report = Reading(encoding, decimal, header, sheet, missing or ()), Report()
     tables = tables or ([STANDARD] if model != STANDARD and is_piped() else [])
     check_outputs([*tables, model], output, save, plot=plot)
     check_csv_name(output)
@@ -92,52 +93,52 @@ def command(
     if scheduler and (not tables or STANDARD in tables):
         raise ValueError("--scheduler needs tables that the workers can read.")
     calibration = calibration and calibration.lower().replace("-", "_")
-    saved = _saved_detector(model, robust, calibration, shrinkage, include, save) if model else None
 
     with ExitStack() as stack:
-        if not tables:
-            tables = [screening.wine(Path(stack.enter_context(tempfile.TemporaryDirectory())))]
-        names = screening.names_of(saved) if model else None
-        parts = screening.parts_of(tables, reading, names, include or [], exclude or [])
+        stack.enter_context(listening(report.hear))
+        tables = tables or [demos.wine(Path(stack.enter_context(tempfile.TemporaryDirectory())))]
+        if not model:
+            sources = matching.to_fit(tables, reading, include or [], exclude or [])
         # Only now, so that a bad file is refused without waiting for scikit-learn to load.
         from covgeo._files import models
-        from covgeo._workflows.screening_report import Report
-        from covgeo._workflows.screening_scores import FLAGS, fit, score
+        from covgeo._workflows.rows.screening import Screening
         from covgeo.estimators import OutlierDetector
 
-        detector = saved or OutlierDetector(
-            robust, shrinkage=_amount(shrinkage), calibration=calibration or "gaussian"
-        )
+        if model:
+            detector = matching.saved(model, OutlierDetector, "--save")
+            same = calibration in (None, detector.calibration, detector.calibration_)
+            if shrinkage or include or save or not same or robust > detector.robust:
+                raise ValueError(
+                    "--model scores without fitting, so it cannot go with --robust, --shrinkage, "
+                    "--calibration, --include or --save."
+                )
+            sources = [matching.to_score(each, reading, detector, exclude or []) for each in tables]
+        else:
+            detector = OutlierDetector(
+                robust, shrinkage=_amount(shrinkage), calibration=calibration or "auto"
+            )
         if false_alarm_rate is not None:
             detector.set_params(false_alarm_rate=false_alarm_rate)
-        if plot and len(parts[0].features) < 2:
-            raise ValueError("--plot needs at least two columns of numbers.")
-        report = Report(parts, detector.false_alarm_rate, top, keep_sample=plot is not None)
-        report.say_columns()
-        stack.enter_context(spelling(**FLAGS))
         client = stack.enter_context(connected(scheduler))
+        job = Screening(detector, sources, report, client, top=top, draw=bool(plot))
         if not model:
-            detector = fit(detector, parts, client)
-        blocks = report.blocks(score(detector, parts, client, training=not model))
-        if output:
-            # It stays a draft until all else has succeeded.
-            write_columns(stack.enter_context(replacing(output)), report.header, blocks)
+            job.fit()
+        if output:  # which stays a draft until all else has succeeded
+            write_columns(stack.enter_context(replacing(output)), job.header, job.blocks())
         else:
-            deque(blocks, maxlen=0)
-        report.say_problems()
+            deque(job.blocks(), maxlen=0)
         if plot:
             with figure_file(plot, (11, 5)) as figure:
-                report.draw(detector, figure)
+                job.draw(figure)
         if save:
             models.save(detector, save)
     if as_json:
-        print_json(report.summary())
+        print_json(job.summary())
     else:
-        headline, columns, worst = report.worst(detector.calibration)
-        print(headline)
-        if worst:
+        print(job.headline())
+        if top:
             print()
-            print_table(columns, worst)
+            print_table(*job.table())
     if check and not report.is_clear:
         raise typer.Exit(3)
 
@@ -147,25 +148,3 @@ def _amount(shrinkage: str | None) -> float | str:
         return float(shrinkage or 0)
     except ValueError:
         return str(shrinkage)
-
-
-def _saved_detector(
-    path: Path, robust: bool, calibration: str | None, *fitting_options: object
-) -> Any:
-    from covgeo._files.models import load
-    from covgeo._files.streams import on_disk
-    from covgeo.estimators import OutlierDetector
-
-    detector = load(on_disk(path))
-    if not isinstance(detector, OutlierDetector):
-        raise ValueError(
-            f"{path} holds {type(detector).__name__}. --model takes what --save wrote, "
-            "or any saved OutlierDetector."
-        )
-    recalibrated = calibration not in (None, detector.calibration)
-    if any(fitting_options) or recalibrated or (robust and not detector.robust):
-        raise ValueError(
-            "--model scores without fitting, so it cannot go with --robust, --shrinkage, "
-            "--calibration, --include or --save."
-        )
-    return detector

@@ -12,7 +12,6 @@ from covgeo.covariance._epochs import (
     sensor_kinds,
 )
 from covgeo.covariance._folds import borne_out, contiguous_folds, purged, trial_starts
-from covgeo.covariance._robust import LEFT_OUT, corrected, robust_support
 from covgeo.covariance._sensors import (
     brain_channels,
     electrodes,
@@ -57,7 +56,6 @@ from covgeo.covariance._triggers import trigger_events
 from covgeo.covariance._whitening import packed_whitening, report, whitening
 
 __all__ = [
-    "LEFT_OUT",
     "DistanceLaw",
     "Epochs",
     "HeldOutLaw",
@@ -74,7 +72,6 @@ __all__ = [
     "classes_of",
     "common_subspace",
     "contiguous_folds",
-    "corrected",
     "electrodes",
     "estimate",
     "event_listing",
@@ -92,7 +89,6 @@ __all__ = [
     "rank_remedy",
     "refuse_non_finite",
     "report",
-    "robust_support",
     "sensor_kinds",
     "shared_subspace",
     "shrinks",

@@ -1,59 +1,78 @@
 """Outliers by Mahalanobis distance, with p-values."""
 
 import copy
+import dataclasses
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import OutlierMixin
-from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from covgeo._arrays.coercion import ArrayLike, as_weights, to_numpy
-from covgeo._errors import warn
-from covgeo._runtime.routes import ready
+from covgeo._arrays.memory import check_fits
+from covgeo._findings import listening
+from covgeo._runtime.pool import spans
 from covgeo.covariance import Moments
-from covgeo.covariance._engine import LEFT_OUT, DistanceLaw, check_shrinkage
+from covgeo.covariance._engine import check_shrinkage
 from covgeo.estimators._base import fields, fits, updates
-from covgeo.estimators._outliers import doubts, repeats
-from covgeo.estimators._outliers.fitting import Fit, classical, fitted, held_out_distances
-from covgeo.estimators._outliers.gaps import Marginals
-from covgeo.estimators._outliers.held_out import HeldOutLaw
-from covgeo.estimators._outliers.rows import RowEstimator
-from covgeo.mahalanobis import Mahalanobis
+from covgeo.estimators._outliers.fitting import Fit, extended, fitted, pooled
+from covgeo.estimators._outliers.gaussian import Measured
+from covgeo.estimators._outliers.mcd import LEFT_OUT
+from covgeo.estimators._outliers.rounding import refuse_coarser
+from covgeo.estimators._outliers.rows import RowEstimator, note_columns
+from covgeo.estimators._outliers.sample import Sample
+
+_CALIBRATIONS = "auto", "held_out", "gaussian"
 
 
 def _streams(detector: "OutlierDetector") -> bool:
     settings: Any = getattr(detector, "_fitted_with", detector)
-    if settings.robust or settings.shrinkage == "ledoit_wolf" or settings.calibration == "held_out":
+    if settings.robust or settings.shrinkage == "ledoit_wolf":
         raise AttributeError(
-            "A robust fit, Ledoit-Wolf shrinkage and a held-out threshold need all rows at once. "
-            "Use fit(X), or robust=False, shrinkage='oas' and calibration='gaussian'."
+            "A robust fit and Ledoit-Wolf shrinkage cannot take more rows later. "
+            "Use fit(X), or robust=False and shrinkage='oas'."
         )
     return True
+
+
+def _gathered(state: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 had the parts of its `Fit` as attributes, and the Gaussian law by default."""
+    rest = dict(state["fitted"])
+    fit = {name: rest.pop(f"{name}_") for name in ("moments", "shrinkage", "covariance")}
+    fit |= {name: rest.pop(name, None) for name in ("distinct", "held_out")}
+    return state | {
+        "parameters": {"calibration": "gaussian"} | state["parameters"],
+        "fitted": rest | {"fit": fit | {"trimmed": rest["support_"] is not None}},
+    }
 
 
 class OutlierDetector(OutlierMixin, RowEstimator):
     """Flag the rows that are too far from the mean, in Mahalanobis distance, to be chance.
 
-    The rows are taken to be in no order. For rows in time order, use `ProcessMonitor`.
+    Outliers take no part in the fit, so that they cannot hide one another. NaN is a gap, in the
+    fit as well. The rows are taken to be in no order: for rows in time order, use `ProcessMonitor`.
 
     Parameters
     ----------
     robust : bool
-        Fit the reweighted minimum covariance determinant, which up to half of the rows cannot
-        pull away. Without it, a group of outliers can hide itself.
+        Fit the reweighted minimum covariance determinant, which withstands outliers in up to half
+        of the rows. The default withstands a quarter.
     false_alarm_rate : float
         The share of normal rows that are flagged. It may be changed after the fit.
     shrinkage : float, "ledoit_wolf" or "oas"
-        How far the covariance moves toward its diagonal. Use it when rows are few for the columns.
+        How far the covariance moves toward its diagonal. With 0, it is "oas" if the rows are few
+        for the columns.
     random_state : int, RandomState or None
         Draws the starts of the robust fit.
-    calibration : "gaussian" or "held_out"
-        Where p-values and the threshold come from: the law of Gaussian rows, or the distances
-        that each fifth of the rows has from a fit to the others. The second holds for rows of any
-        law, but they must be clean, since outliers among them raise the threshold.
+    calibration : "auto", "held_out" or "gaussian"
+        Where p-values and the threshold come from. "held_out" measures each fifth of the rows
+        against a fit to the others, which holds for rows of any law. "gaussian" is the classical
+        method: the exact law of Gaussian rows, with every row fitted unless `robust` is set.
+        "auto" is "held_out" from 40 rows on. Below that it takes the Gaussian law, but still leaves
+        out the rows that are far from all others.
 
     Attributes
     ----------
@@ -65,6 +84,8 @@ class OutlierDetector(OutlierMixin, RowEstimator):
         The distance beyond which a new row is an outlier.
     offset_ : float
         The negative of `threshold_`.
+    calibration_ : "held_out" or "gaussian"
+        Where the threshold came from.
     moments_ : Moments
         The moments of the rows that were used.
     support_ : ndarray (n,) or None
@@ -94,17 +115,13 @@ class OutlierDetector(OutlierMixin, RowEstimator):
     array([ 1, -1])
     """
 
-    covariance_: Any  # None while a stream has had only one row
-    support_: np.ndarray | None
-    _distinct: np.ndarray | None = None
-    _held_out: np.ndarray | None = None
+    support_: np.ndarray | None = None
+    _earlier: dict[str, Any] | None = None  # the fields of a `Fit`, whose rows are gone
+    _sample: Sample | None = None  # of the rows that `partial_fit` has had since
 
-    _fields = fields(
-        *("moments_", "support_", "shrinkage_", "covariance_"),
-        distinct="_distinct",
-        held_out="_held_out",
-        labels="_labels",
-    )
+    _most_columns = 5000
+    _fields = fields("support_", fit="_earlier", labels="_labels", reading="_reading")
+    _migrations = (_gathered,)
 
     def __init__(
         self,
@@ -113,7 +130,7 @@ class OutlierDetector(OutlierMixin, RowEstimator):
         false_alarm_rate: float = 0.05,
         shrinkage: float | str = 0.0,
         random_state: int | np.random.RandomState | None = 0,
-        calibration: str = "gaussian",
+        calibration: str = "auto",
     ) -> None:
         self.robust = robust
         self.false_alarm_rate = false_alarm_rate
@@ -128,11 +145,11 @@ class OutlierDetector(OutlierMixin, RowEstimator):
         Parameters
         ----------
         X : array_like (n, p)
-            The rows.
+            The rows. Of over 32,768, that many are drawn, unless the fit is the classical one.
         y : None
             Ignored.
         sample_weight : array_like (n,), optional
-            A row of weight 2 counts as two. A robust or held-out fit takes whole numbers only.
+            A row of weight 2 counts as two. A robust fit takes whole numbers only.
 
         Returns
         -------
@@ -140,14 +157,12 @@ class OutlierDetector(OutlierMixin, RowEstimator):
             This detector. After an error it is as it was.
         """
         rows, weights = self._training_rows(X, sample_weight, reset=True)
-        random = check_random_state(self.random_state) if self.robust else None
-        self._take(fitted(rows, weights, self.shrinkage, random))
-        _ = self._laws  # lost rank is reported now, and so are too few rows
-        if self.calibration == "held_out":
-            rank = int(self._model.rank)
-            self._held_out = held_out_distances(rows, weights, self.shrinkage, random, rank)
-        if law := self._held_out_law:
-            law.check(self._rate())
+        copies = _copies(rows, weights) if self.robust else None
+        sample = self._sample_of(rows, weights) if copies is None else self._sample_of(rows[copies])
+        kept = self._settle(sample)
+        if self.robust:
+            self.support_ = self.distance(X) <= self._fit.exact_laws[0].threshold(LEFT_OUT)
+            self.support_[sample.numbers if copies is None else copies[sample.numbers]] = kept
         return self
 
     @available_if(_streams)
@@ -155,7 +170,10 @@ class OutlierDetector(OutlierMixin, RowEstimator):
     def partial_fit(
         self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None
     ) -> Self:
-        """Add rows to the fit. The result is that of `fit` on all rows so far.
+        """Add rows to the fit, in flat memory.
+
+        Calls of this method alone give the result of `fit` on all their rows. After `fit` or a
+        load the earlier rows are gone, and the new ones are joined to them as by `covgeo merge`.
 
         Parameters
         ----------
@@ -171,16 +189,15 @@ class OutlierDetector(OutlierMixin, RowEstimator):
         OutlierDetector
             This detector. After an error it is as it was.
         """
-        first = not hasattr(self, "moments_")
+        first = not hasattr(self, "n_features_in_")
         rows, weights = self._training_rows(X, sample_weight, reset=first)
-        moments = (Moments() if first else copy.copy(self.moments_)).update(rows, weights)
-        seen = [] if first else [self._distinct]
-        distinct = repeats.united(moments, *seen, repeats.fingerprints(rows, weights))
-        self._take(classical(moments, distinct, self._fitted_with.shrinkage))
+        more = self._sample_of(rows, weights, self._sample.seen if self._sample else 0)
+        self._sample = self._sample + more if self._sample else more
+        self.__dict__.pop("_fit", None)
         return self
 
     def fit_predict(self, X: ArrayLike, y: None = None, **kwargs: ArrayLike | None) -> np.ndarray:
-        """`fit(X).predict(X)`, which takes the rows for new. It warns if that hides outliers.
+        """Fit the rows and flag them, allowing for their pull on the fit wherever that shows.
 
         Parameters
         ----------
@@ -196,22 +213,13 @@ class OutlierDetector(OutlierMixin, RowEstimator):
         ndarray (n,)
             -1 for an outlier and 1 for the other rows.
         """
-        flags = self.fit(X, y, **kwargs).predict(X)
-        rate, true_rate = self._rate(), self._p_values(np.array([self.threshold_]), True)[0]
-        missed = np.sum(self.predict(X, training=True) < flags)
-        if true_rate < rate / 2 or missed > max(int(np.sum(flags < 0)), 1) / 2:
-            warn(
-                f"fit_predict judges the fitted rows as if they were new. With so few rows for "
-                f"{self.n_features_in_} features it flags too few: {true_rate:.2%} of normal rows, "
-                f"not {rate:.2%}. Use fit(X).predict(X, training=True)."
-            )
-        return flags
+        with listening(lambda finding: None):  # the flags say as much
+            self.fit(X, y, **kwargs)
+        # Where a row has next to no pull, this is `fit(X).predict(X)`, as scikit-learn expects.
+        return self.predict(X, training=self.threshold_**2 > 0.05 * self.moments_.count)
 
     def distance(self, X: ArrayLike) -> np.ndarray:
         """The Mahalanobis distance of each row from `location_`, unsquared.
-
-        It warns if many rows are far out because of a column's rounding, or because a column
-        hardly varied in the fit. So do the methods that rest on it.
 
         Parameters
         ----------
@@ -221,13 +229,9 @@ class OutlierDetector(OutlierMixin, RowEstimator):
         Returns
         -------
         ndarray (n,)
-            The distances.
+            The distances, over the cells that each row has. They are NaN where it has none.
         """
-        rows = self._rows(X)
-        distances = self._model.distance(rows)
-        if len(rows) >= doubts.FEWEST and (doubt := self._too_fine(rows, distances)):
-            warn(doubt)
-        return distances
+        return self._measure(X, lambda _, measured: np.sqrt(measured.squares))
 
     def contributions(self, X: ArrayLike) -> np.ndarray:
         """Each feature's share of the squared distance. The largest is most to blame.
@@ -242,8 +246,12 @@ class OutlierDetector(OutlierMixin, RowEstimator):
         ndarray (n, p)
             Shares in proportion to what the squared distance would lose without each feature.
         """
-        rows = self._rows(X)
-        return self._model.contributions(rows)
+
+        def shares(rows: np.ndarray, measured: Measured) -> np.ndarray:
+            drops = self._fit.gaussian.drops(rows, measured.white)
+            return drops * (measured.squares / drops.sum(axis=1).clip(1e-300))[:, None]
+
+        return self._measure(X, shares)
 
     def p_values(self, X: ArrayLike, *, training: bool = False) -> np.ndarray:
         """The chance that a normal row lies at least as far out.
@@ -261,7 +269,7 @@ class OutlierDetector(OutlierMixin, RowEstimator):
         ndarray (n,)
             The p-values.
         """
-        return self._p_values(self.distance(X), training)
+        return self._measure(X, lambda _, measured: self._fit.p_values(measured, training), True)
 
     def predict(self, X: ArrayLike, *, training: bool = False) -> np.ndarray:
         """Flag the rows whose p-value is under `false_alarm_rate`.
@@ -276,11 +284,9 @@ class OutlierDetector(OutlierMixin, RowEstimator):
         Returns
         -------
         ndarray (n,)
-            -1 for an outlier and 1 for the other rows.
+            -1 for an outlier or a row without any reading, and 1 for the other rows.
         """
-        if training:
-            return np.where(self.p_values(X, training=True) < self._rate(), -1, 1)
-        return np.where(self.decision_function(X) < 0, -1, 1)
+        return np.where(self.p_values(X, training=training) >= self._rate(), 1, -1)
 
     def score_samples(self, X: ArrayLike) -> np.ndarray:
         """The negative distance, so that lower is more abnormal.
@@ -293,9 +299,10 @@ class OutlierDetector(OutlierMixin, RowEstimator):
         Returns
         -------
         ndarray (n,)
-            The scores.
+            The scores. A row with gaps has that of a complete row which is as unlikely.
         """
-        return -self.distance(X)
+        gaussian = self._fit.gaussian
+        return -self._measure(X, lambda _, each: np.sqrt(gaussian.as_if_complete(each)), True)
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """`threshold_` minus the distance.
@@ -314,63 +321,103 @@ class OutlierDetector(OutlierMixin, RowEstimator):
 
     @property
     def location_(self) -> np.ndarray:
-        check_is_fitted(self)
-        return self.moments_.mean
+        return self._fit.moments.mean
+
+    @property
+    def covariance_(self) -> np.ndarray:
+        return self._fit.covariance
+
+    @property
+    def moments_(self) -> Moments:
+        return self._fit.moments
+
+    @property
+    def shrinkage_(self) -> float:
+        return self._fit.shrinkage
+
+    @property
+    def calibration_(self) -> str:
+        return "gaussian" if self._fit.held_out is None else "held_out"
 
     @property
     def threshold_(self) -> float:
-        return (self._held_out_law or self._laws[0]).threshold(self._rate())
+        return self._fit.law.threshold(self._rate())
 
     @property
     def offset_(self) -> float:
         return -self.threshold_
 
     @cached_property
-    def _model(self) -> Mahalanobis:
-        self.moments_._filled(ddof=1)  # a stream may have had only one row yet
-        return Mahalanobis._with_names(self.location_, self.covariance_, self._names)
-
-    @cached_property
-    def _marginals(self) -> Marginals:
-        return Marginals(self.location_, self.covariance_, self._model._upper[0])
-
-    @cached_property
-    def _laws(self) -> tuple[DistanceLaw, DistanceLaw]:
-        """Those of new rows and of training rows, if they are Gaussian."""
+    def _fit(self) -> Fit:
+        """A stream is fitted only when it is asked, so that its batches may be small."""
         check_is_fitted(self)
-        return repeats.laws(self.moments_, self._distinct, int(self._model.rank), self.shrinkage_)
+        fit = Fit(**self._earlier) if self._earlier else None
+        if self._sample and fit and fit.covariance is not None:
+            return self._noted(extended(fit, self._sample, self._fitted_with, self._names))
+        if self._sample:
+            later = fitted(self._sample, self._fitted_with, self._names)[0]
+            return self._noted(pooled(fit, later, self._fitted_with) if fit else later)
+        assert fit
+        return fit
 
-    @cached_property
-    def _held_out_law(self) -> HeldOutLaw | None:
-        return None if self._held_out is None else HeldOutLaw(self._held_out)
+    def _settle(self, sample: Sample) -> np.ndarray:
+        """Fit a sample and let its rows go. Gives the mask of those that were kept."""
+        if not sample.weight > 1:
+            raise ValueError(
+                f"Cannot fit {sample.weight:g} sample(s), counted by weight. Give at least 2 rows, "
+                "with weights that are not zero and add up to more than 1."
+            )
+        fit, kept = fitted(sample, self._fitted_with, self._names)
+        self._take(self._noted(fit))
+        return kept
 
-    def _ready(self) -> None:
-        ready(["inverse_factor", "squared_lengths"], self.n_features_in_)
+    @fits
+    def _fit_sample(self, sample: Sample, names: list[str]) -> None:
+        """`fit`, for rows that were sampled as they streamed by."""
+        self.n_features_in_, self.feature_names_in_ = len(names), np.array(names, object)
+        self._settle(sample)
 
-    def _p_values(self, distances: np.ndarray, training: bool) -> np.ndarray:
-        new, own = self._laws
-        # To a robust fit, the rows that it left out are new. It left out the least likely.
-        kept = np.full(len(distances), training)
-        if training and self.support_ is not None:
-            kept = distances <= new.threshold(LEFT_OUT)
-        if self._held_out_law:
-            return self._held_out_law.p_values(np.where(kept, own.left_out(distances), distances))
-        p_values = np.empty(len(distances))
-        p_values[~kept] = new.p_values(distances[~kept], False)
-        least = 0 if self.support_ is None else LEFT_OUT
-        p_values[kept] = np.maximum(own.p_values(distances[kept], True), least)
-        return p_values
-
-    def _too_fine(self, rows: np.ndarray, distances: np.ndarray) -> str | None:
-        flagged = distances > self.threshold_
-        if not doubts.too_many(int(flagged.sum()), len(rows), self._rate()):
-            return None
-        return doubts.too_fine(self._marginals, rows[flagged], flagged.mean(), self._names)
+    def _judge(self, rows: np.ndarray, training: bool) -> tuple[np.ndarray, ...]:
+        """Each row's distance, p-value and most blamed column, in one pass and without checks."""
+        gaussian, missing = self._fit.gaussian, np.isnan(rows)
+        measured, empty = gaussian.measure(rows), np.where(missing.all(axis=1), np.nan, 0.0)
+        blamed = (gaussian.drops(rows, measured.white) - missing).argmax(axis=1)
+        p_values = self._fit.p_values(measured, training)
+        return np.sqrt(measured.squares) + empty, p_values + empty, blamed
 
     def _take(self, fit: Fit) -> None:
-        self.moments_, self._distinct, self.shrinkage_, self.covariance_, self.support_ = fit
-        for cache in "_model", "_marginals", "_laws", "_held_out_law":
-            self.__dict__.pop(cache, None)
+        self._fit, self._earlier, self._sample, self.support_ = fit, _saved(fit), None, None
+
+    def _noted(self, fit: Fit) -> Fit:
+        if fit.covariance is not None:
+            message = (
+                f"The covariance has rank {fit.factored.rank[0]} of {self.n_features_in_}: the "
+                "rows are constant or follow from one another in {columns}. A row that breaks "
+                "this rule will be flagged."
+            )
+            note_columns("rank", message, np.flatnonzero(fit.factored.redundant), self._names)
+        return fit
+
+    def _measure(
+        self, X: ArrayLike, result: Callable[..., np.ndarray], judges: bool = False
+    ) -> np.ndarray:
+        rows, gaussian = self._rows(X), self._fit.gaussian
+        if judges:
+            self._check_rounding(rows)
+        tiles = (rows[span] for span in spans(len(rows), 4096) or [slice(0)])
+        found = np.concatenate([result(tile, gaussian.measure(tile)) for tile in tiles])
+        found[np.isnan(rows).all(axis=1)] = np.nan
+        return found
+
+    def _check_rounding(self, rows: np.ndarray) -> None:
+        rows, fit = rows[:: len(rows) // 512 + 1], self._fit
+        squares, stiffness = fit.gaussian.squares(rows), np.hypot.reduce(fit.gaussian.upper, axis=1)
+        rate = self._rate()
+        refuse_coarser(rows, squares, self.threshold_, rate, fit.steps, stiffness, self._names)
+
+    def _state(self) -> dict[str, Any]:
+        state = super()._state()
+        return state | {"fitted": state["fitted"] | {"fit": _saved(self._fit)}}
 
     def _merged(self, other: "OutlierDetector") -> Self:
         """The detector that has seen the rows of both."""
@@ -378,11 +425,12 @@ class OutlierDetector(OutlierMixin, RowEstimator):
             check_is_fitted(detector)
             if not hasattr(detector, "partial_fit"):
                 raise ValueError(
-                    "Robust, Ledoit-Wolf and held-out fits cannot be merged. Fit all rows at once."
+                    "Robust and Ledoit-Wolf fits cannot be merged. Fit all rows at once."
                 )
         settings = [
             {
                 "shrinkage": each._fitted_with.shrinkage,
+                "calibration": each._fitted_with.calibration,
                 "false_alarm_rate": each.false_alarm_rate,
                 "feature_names_in_": each._labels if each._names is None else list(each._names),
             }
@@ -391,21 +439,41 @@ class OutlierDetector(OutlierMixin, RowEstimator):
         for name, ours in settings[0].items():
             if ours != (theirs := settings[1][name]):
                 raise ValueError(f"Cannot merge detectors whose {name} differ: {ours}, {theirs}.")
-        merged, moments = copy.copy(self), self.moments_ + other.moments_
-        distinct = repeats.united(moments, self._distinct, other._distinct)
-        merged._take(classical(moments, distinct, self._fitted_with.shrinkage))
+        merged = copy.copy(self)
+        merged._take(pooled(self._fit, other._fit, self._fitted_with))
         return merged
+
+    def _sample_of(
+        self, rows: np.ndarray, weights: np.ndarray | None = None, before: int = 0
+    ) -> Sample:
+        settings: Any = getattr(self, "_fitted_with", self)
+        self._rate()
+        check_shrinkage(settings.shrinkage)
+        if settings.calibration not in _CALIBRATIONS:
+            raise ValueError(
+                f"calibration must be one of {_CALIBRATIONS}, not {settings.calibration!r}."
+            )
+        exact = settings.calibration == "gaussian" and not settings.robust
+        return Sample.of(rows, weights, before, exact)
 
     def _training_rows(
         self, X: ArrayLike, sample_weight: ArrayLike | None, reset: bool
     ) -> tuple[np.ndarray, np.ndarray | None]:
-        self._rate()
-        check_shrinkage(self._fitted_with.shrinkage)
-        if self._fitted_with.calibration not in ("gaussian", "held_out"):
-            raise ValueError(
-                f"calibration must be 'gaussian' or 'held_out', not {self.calibration!r}."
-            )
         rows = self._validated(X, reset, least=1 if reset else 0)
         if sample_weight is None:
             return rows, None
         return rows, to_numpy(as_weights(sample_weight, len(rows)))
+
+
+def _saved(fit: Fit) -> dict[str, Any]:
+    return {field.name: getattr(fit, field.name) for field in dataclasses.fields(fit)}
+
+
+def _copies(rows: np.ndarray, weights: np.ndarray | None) -> np.ndarray | None:
+    """An index that takes each row as many times as its weight."""
+    if weights is None:
+        return None
+    if (weights % 1).any():
+        raise ValueError("A robust fit repeats each row by its weight: use whole numbers.")
+    check_fits((int(weights.sum()), rows.shape[1]), "The repeated rows", "Use smaller weights.")
+    return np.repeat(np.arange(len(rows)), weights.astype(int))

@@ -3,40 +3,51 @@
 import copy
 from collections.abc import Sequence
 from numbers import Integral, Real
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import OutlierMixin
-from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from covgeo._arrays.coercion import ArrayLike
-from covgeo._errors import warn
-from covgeo.estimators._base import fields, fits
-from covgeo.estimators._outliers.chart import Chart
-from covgeo.estimators._outliers.modes import as_text, rows_by_mode
-from covgeo.estimators._outliers.normal import fit_normal
-from covgeo.estimators._outliers.rows import RowEstimator, refuse_infinity
+from covgeo.estimators._base import fields, fits, updates
+from covgeo.estimators._outliers.chart import Chart, ChartFit
+from covgeo.estimators._outliers.clock import breaks, in_time_order, stamps_of, usual_steps
+from covgeo.estimators._outliers.modes import as_text, passed_over, rows_by_mode
+from covgeo.estimators._outliers.normal import FEWEST, fit_chart, moved
+from covgeo.estimators._outliers.rows import RowEstimator
 from covgeo.estimators._outliers.sensors import patience
-from covgeo.estimators._outliers.stream import Episode, Scores, Stream
-from covgeo.estimators._outliers.windows import WindowFit
+from covgeo.estimators._outliers.stream import Episode, Stream, Verdicts
+
+Labels = ArrayLike | None
+
+
+def _with_fixed_level(state: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 knew no moving level, and its scores are those of one that stays put."""
+    charts = [fit | {"steps": np.nan, "level": None} for fit in state["fitted"]["fits"]]
+    return state | {"fitted": state["fitted"] | {"fits": charts}}
 
 
 class ProcessMonitor(OutlierMixin, RowEstimator):
     """Raise alarms on sensor rows in time order, at a false-alarm rate set on held-out rows.
 
-    Fit it on normal operation. Each call that scores takes its rows for one run, from its start;
-    `stream` scores a run a row at a time. NaN is a missing cell, in the fit as well.
+    Fit it on normal operation. An alarm is for what is new: the monitor follows a level that has
+    moved for good, and reports that as an offset. Each call that scores takes its rows for one run;
+    `stream` scores a run a row at a time. NaN is a gap, in the fit as well.
 
     Parameters
     ----------
     false_alarm_rate : float
         The share of normal rows that raise an alarm. It may be changed after the fit.
     lags : int
-        How many earlier rows are judged together with each row. A short fit uses fewer, and warns.
+        How many earlier rows are judged together with each row. A short fit uses fewer.
     smoothing : float, optional
         The weight of the newest score in a moving average, such as 0.1. That finds weaker lasting
         faults, and reacts and recovers more slowly.
+    ignore : sequence
+        Operating modes whose rows are neither fitted nor judged, such as "cleaning".
+    hold_off : int
+        How many more rows are ignored after such a mode ends.
 
     Attributes
     ----------
@@ -45,17 +56,19 @@ class ProcessMonitor(OutlierMixin, RowEstimator):
     offset_ : float, or dict of them by mode
         The negative of `threshold_`.
     drifting_ : ndarray (p,)
-        The mask of the columns that drift in the normal rows of any mode. A lasting offset in one
-        of them raises an alarm only beyond some tens of its standard deviations.
+        The mask of the columns that drift within a day in the normal rows. A step in one of them
+        raises an alarm, and where it then sits is a matter for the offset.
+    interval_ : float or None
+        The seconds between the fitted rows, if they had times.
     modes_ : list of str or None
         The operating modes that have a model, as text.
 
     Notes
     -----
-    A Gaussian is fitted to windows (xₜ, xₜ₋₁, ..., xₜ₋ₗ). A squared score is (d² + s²) / 2,
-    where d² is the squared Mahalanobis distance and s² is the part of d² that a steady offset
-    would explain. With smoothing λ, the chart is cₜ = (1 - λ) cₜ₋₁ + λ min(score², 10 m), where
-    m is the median squared score of the normal rows.
+    A Gaussian is fitted to windows (xₜ, xₜ₋₁, ..., xₜ₋ₗ), less the median of the past day.
+    A squared score is (d² + s²) / 2, where d² is the squared Mahalanobis distance and s² is the
+    part of d² that a steady offset would explain. With smoothing λ, the chart is
+    cₜ = (1 - λ) cₜ₋₁ + λ min(score², 10 m), where m is the normal rows' median squared score.
     The normal rows are cut into five blocks in time, and the threshold is a quantile of the scores
     that each block gets from a fit to the other four.
 
@@ -79,30 +92,54 @@ class ProcessMonitor(OutlierMixin, RowEstimator):
     [(20, 29, 1)]
     """
 
+    _steps: np.ndarray | None = None  # from `usual_steps`
+    _in_seconds = True
+
+    _most_columns = 1000
     _fields = fields(
-        "modes_", fits="_fits", patience="_patience", mode_column="_mode_column", labels="_labels"
+        "modes_",
+        fits="_fits",
+        patience="_patience",
+        steps="_steps",
+        mode_column="_mode_column",
+        labels="_labels",
+        reading="_reading",
     )
+    _migrations = (_with_fixed_level,)
 
     def __init__(
-        self, false_alarm_rate: float = 0.01, *, lags: int = 2, smoothing: float | None = None
+        self,
+        false_alarm_rate: float = 0.01,
+        *,
+        lags: int = 2,
+        smoothing: float | None = None,
+        ignore: Sequence[Any] = (),
+        hold_off: int = 10,
     ) -> None:
         self.false_alarm_rate = false_alarm_rate
         self.lags = lags
         self.smoothing = smoothing
+        self.ignore = ignore
+        self.hold_off = hold_off
 
     @fits
-    def fit(self, X: ArrayLike, y: None = None, *, modes: ArrayLike | None = None) -> Self:
-        """Learn normal operation, and the threshold.
+    def fit(
+        self, X: ArrayLike, y: None = None, *, modes: Labels = None, times: Labels = None
+    ) -> Self:
+        """Learn normal operation and the threshold, without the rows that are far from all others.
 
         Parameters
         ----------
         X : array_like (n, p)
-            Normal rows in time order. Put a row of NaN between separate runs.
+            Normal rows. Without times they are in time order, with a row of NaN between runs.
         y : None
             Ignored.
         modes : array_like (n,), optional
             Each row's operating mode. Each mode then gets its own model and threshold, and the
             other methods need `modes` too.
+        times : array_like (n,), optional
+            Datetimes or seconds; by default a data frame's index of datetimes. They put the rows in
+            order, and a pause starts a new run. Without them, a day is taken to be 1,440 rows.
 
         Returns
         -------
@@ -111,79 +148,116 @@ class ProcessMonitor(OutlierMixin, RowEstimator):
         """
         self._check_parameters()
         rows = self._validated(X, reset=True, least=1).astype(np.float64, copy=False)
-        refuse_infinity(rows)
-        filled = ~np.isnan(rows).all(axis=1)
         self._mode_column = getattr(modes, "name", None)  # by which the command finds them again
-        self.modes_: list[str] | None = None
-        runs: dict[str | None, np.ndarray] = {None: np.flatnonzero(filled)}
-        if modes is not None:
-            runs = rows_by_mode(as_text(modes, len(rows)), rows)
-            self.modes_ = list(map(str, runs))
-        self._fits = [
-            fit_normal(rows, own, self.lags, self._rate(), self._names, mode)._asdict()
-            for mode, own in runs.items()
-        ]
-        self._patience = patience(rows[filled])
+        self.modes_: list[str] | None = None if modes is None else []
+        labels, stamps = self._modes(modes, len(rows)), stamps_of(X, times, len(rows))
+        with in_time_order(stamps) as order:
+            rows, labels, stamps = rows[order], labels[order], stamps[order]
+            ignored, _ = passed_over(labels, self._ignored_modes(), self.hold_off)
+            present = np.flatnonzero(~np.isnan(rows).all(axis=1) & ~ignored)
+            runs = {None: present} if modes is None else rows_by_mode(labels, present)
+            self.modes_ = None if modes is None else list(map(str, runs))
+            self._steps = usual_steps(stamps)
+            apart = breaks(np.diff(stamps, prepend=np.nan), self._steps)
+            interval = (self._in_seconds and self.interval_) or 60
+            self._fits = [
+                fit_chart(rows, own, apart, self.lags, interval, self._names)._asdict()
+                for own in runs.values()
+            ]
+        self._patience = patience(rows[present])
         return self
 
-    def fit_predict(
-        self, X: ArrayLike, y: None = None, *, modes: ArrayLike | None = None
-    ) -> np.ndarray:
-        """`fit(X).predict(X)`. It warns, since rows that were fitted raise too few alarms.
+    @updates
+    def accept(self, X: ArrayLike, *, modes: Labels = None, times: Labels = None) -> Self:
+        """Take the level of some recent rows for normal, and keep all else that was fitted.
 
         Parameters
         ----------
-        X, y, modes
+        X, modes, times
+            As for `predict`. The last day of rows in each mode gives its level.
+
+        Returns
+        -------
+        ProcessMonitor
+            This monitor. If the rows end at another level than most of that day, it is an error.
+        """
+        rows = self._rows(X).astype(np.float64, copy=False)
+        labels = self._modes(modes, len(rows))
+        with in_time_order(stamps_of(X, times, len(rows))) as order:
+            rows, labels = rows[order], labels[order]
+        ignored, _ = passed_over(labels, self._ignored_modes(), self.hold_off)
+        present = ~np.isnan(rows).all(axis=1) & ~ignored
+        own = [rows[present & (labels == mode)] for mode in self._charts]
+        if max(map(len, own)) < FEWEST:
+            raise ValueError(f"A new level needs at least {FEWEST} rows in a mode with a model.")
+        self._fits = [
+            (moved(chart, some, self._names) if len(some) >= FEWEST else chart.fit)._asdict()
+            for chart, some in zip(self._charts.values(), own, strict=True)
+        ]
+        return self
+
+    def fit_predict(
+        self, X: ArrayLike, y: None = None, *, modes: Labels = None, times: Labels = None
+    ) -> np.ndarray:
+        """`fit(X).predict(X)`. A fault that fills over a tenth of the rows is learned as normal.
+
+        Parameters
+        ----------
+        X, y, modes, times
             As for `fit`.
 
         Returns
         -------
         ndarray (n,)
-            -1 for an alarm and 1 for the other rows.
+            As for `predict`.
         """
-        self.fit(X, modes=modes)
-        warn("A monitor learns its fitted rows as normal, faults included. Predict on later rows.")
-        return self.predict(X, modes=modes)
+        return self.fit(X, modes=modes, times=times).predict(X, modes=modes, times=times)
 
-    def predict(self, X: ArrayLike, *, modes: ArrayLike | None = None) -> np.ndarray:
-        """Raise an alarm on the rows whose score is above the threshold.
+    def predict(self, X: ArrayLike, *, modes: Labels = None, times: Labels = None) -> np.ndarray:
+        """Say which rows need attention.
 
         Parameters
         ----------
         X : array_like (n, p)
-            A run, in time order.
-        modes : array_like (n,), optional
-            Each row's operating mode, if the fit had modes.
+            A run, in time order unless it has times.
+        modes, times : array_like (n,), optional
+            As for `fit`.
 
         Returns
         -------
         ndarray (n,)
-            -1 for an alarm, and otherwise 1. A row without any reading, or in an unknown mode,
-            cannot be judged: it gets 1 here and NaN from the other methods, with a warning.
+            -1 for an alarm, an offset, or a row that cannot be judged because it has no reading or
+            an unknown mode. Otherwise 1.
         """
-        return np.where(self._scores(X, modes).alarm, -1, 1)
+        found = self._verdicts(X, modes, times)
+        clear = (found.score <= found.threshold) & ~found.offset.any(axis=1)
+        return np.where(clear | found.ignored, 1, -1)
 
-    def score_samples(self, X: ArrayLike, *, modes: ArrayLike | None = None) -> np.ndarray:
+    def score_samples(
+        self, X: ArrayLike, *, modes: Labels = None, times: Labels = None
+    ) -> np.ndarray:
         """The negative score, so that lower is more abnormal.
 
         Parameters
         ----------
-        X, modes
+        X, modes, times
             As for `predict`.
 
         Returns
         -------
         ndarray (n,)
-            The negative scores.
+            The negative scores, or NaN for a row that was not judged.
         """
-        return -self._scores(X, modes).score
+        return -self._verdicts(X, modes, times).score
 
-    def decision_function(self, X: ArrayLike, *, modes: ArrayLike | None = None) -> np.ndarray:
+    def decision_function(
+        self, X: ArrayLike, *, modes: Labels = None, times: Labels = None
+    ) -> np.ndarray:
         """The threshold minus the score.
 
         Parameters
         ----------
-        X, modes
+        X, modes, times
             As for `predict`.
 
         Returns
@@ -191,15 +265,17 @@ class ProcessMonitor(OutlierMixin, RowEstimator):
         ndarray (n,)
             Margins, which are negative for alarms.
         """
-        scores = self._scores(X, modes)
-        return scores.threshold - scores.score
+        found = self._verdicts(X, modes, times)
+        return found.threshold - found.score
 
-    def contributions(self, X: ArrayLike, *, modes: ArrayLike | None = None) -> np.ndarray:
+    def contributions(
+        self, X: ArrayLike, *, modes: Labels = None, times: Labels = None
+    ) -> np.ndarray:
         """Each column's share of the squared score. The largest is most to blame.
 
         Parameters
         ----------
-        X, modes
+        X, modes, times
             As for `predict`.
 
         Returns
@@ -208,9 +284,11 @@ class ProcessMonitor(OutlierMixin, RowEstimator):
             Shares in proportion to what the row's squared distance would lose without each column,
             or the window's where the row alone is not far out.
         """
-        return self._scores(X, modes).contributions
+        return self._verdicts(X, modes, times).contributions
 
-    def episodes(self, X: ArrayLike, *, modes: ArrayLike | None = None) -> list[Episode]:
+    def episodes(
+        self, X: ArrayLike, *, modes: Labels = None, times: Labels = None
+    ) -> list[Episode]:
         """The alarms of a run, gathered into episodes.
 
         Five rows without an alarm end an episode. So does a single one, if the next alarm is over
@@ -218,7 +296,7 @@ class ProcessMonitor(OutlierMixin, RowEstimator):
 
         Parameters
         ----------
-        X, modes
+        X, modes, times
             As for `predict`.
 
         Returns
@@ -228,7 +306,7 @@ class ProcessMonitor(OutlierMixin, RowEstimator):
             the highest score. `columns` holds the three columns most to blame at the start, by
             name if the fit had names. Later on, a fault has spread to other columns.
         """
-        return self._scores(X, modes).episodes
+        return self._verdicts(X, modes, times).episodes
 
     def stream(self) -> Stream:
         """Start a run that is scored as it arrives, with the results of scoring it whole.
@@ -236,10 +314,10 @@ class ProcessMonitor(OutlierMixin, RowEstimator):
         Returns
         -------
         object
-            Its `update(rows, modes=None)` takes the next row `(p,)` or rows `(n, p)`. That gives a
-            named tuple of `score`, `threshold`, `p_value` and `alarm` `(n,)`, `contributions`
-            `(n, p)`, and the `episodes` that these rows began or prolonged. Its `dead` lists the
-            columns that have fallen silent.
+            Its `update(rows, modes=None, times=None)` takes the next row `(p,)` or rows `(n, p)`.
+            That gives a named tuple of `score`, `threshold`, `p_value`, `alarm` and `ignored`
+            `(n,)`, `contributions` and the mask `offset` `(n, p)`, and the `episodes` that these
+            rows began or prolonged. Its `dead` lists the columns that have fallen silent.
 
         Examples
         --------
@@ -253,37 +331,57 @@ class ProcessMonitor(OutlierMixin, RowEstimator):
 
     @property
     def threshold_(self) -> float | dict[str | None, float]:
-        thresholds = self.stream()._thresholds
-        return thresholds.get(None, thresholds)
+        return self._thresholds(1)
 
     @property
     def offset_(self) -> float | dict[str | None, float]:
-        offsets = {mode: -threshold for mode, threshold in self.stream()._thresholds.items()}
-        return offsets.get(None, offsets)
+        return self._thresholds(-1)
 
     @property
     def drifting_(self) -> np.ndarray:
         check_is_fitted(self)
         return np.any([fit["drifting"] for fit in self._fits], axis=0)
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
+    @property
+    def interval_(self) -> float | None:
+        check_is_fitted(self)
+        return None if self._steps is None else float(self._steps[1])
 
     def _ready(self) -> None:
-        charts = [Chart(WindowFit(**fit), self._fitted_with.smoothing) for fit in self._fits]
+        charts = [Chart(ChartFit(**fit), self._fitted_with.smoothing) for fit in self._fits]
         modes: Sequence[str | None] = [None] if self.modes_ is None else self.modes_
         self._charts: dict[str | None, Chart] = dict(zip(modes, charts, strict=True))
 
-    def _scores(self, X: ArrayLike, modes: ArrayLike | None) -> Scores:
-        return self.stream().update(self._rows(X), modes)
+    def _thresholds(self, sign: int) -> float | dict[str | None, float]:
+        check_is_fitted(self)
+        found = {m: sign * chart.law.threshold(self._rate()) for m, chart in self._charts.items()}
+        return found.get(None, found)
 
-    def _modes(self, modes: ArrayLike | None, count: int) -> list[str] | list[None]:
+    def _verdicts(self, X: ArrayLike, modes: Labels, times: Labels) -> Verdicts:
+        rows = self._rows(X)
+        labels, stamps = self._modes(modes, len(rows)), stamps_of(X, times, len(rows))
+        with in_time_order(stamps) as order:
+            found = self.stream()._advance(rows[order], labels[order], stamps[order])
+        back, at = np.argsort(order), order.tolist()
+        episodes = [
+            each._replace(start=at[each.start], end=at[each.end]) for each in found.episodes
+        ]
+        arrays = {name: part[back] for name, part in found._asdict().items() if name != "episodes"}
+        return Verdicts(episodes=episodes, **arrays)
+
+    def _modes(self, modes: Labels, count: int) -> np.ndarray:
         if (modes is None) != (self.modes_ is None):
             fitted = f"the modes {self.modes_}: pass" if self.modes_ else "no modes: leave out"
             raise ValueError(f"This monitor was fitted with {fitted} modes=.")
-        return [None] * count if modes is None else as_text(modes, count)
+        return np.array([None] * count if modes is None else as_text(modes, count), object)
+
+    def _ignored_modes(self) -> set[str]:
+        ignore = set(as_text(np.ravel(np.array(self.ignore, object)), np.size(self.ignore)))
+        if ignore and self.modes_ is None:
+            raise ValueError("To ignore a mode, the monitor must be fitted with modes.")
+        if not isinstance(self.hold_off, Integral) or self.hold_off < 0:
+            raise ValueError(f"hold_off must be a number of rows, not {self.hold_off!r}.")
+        return ignore
 
     def _check_parameters(self) -> None:
         self._rate()

@@ -1,34 +1,87 @@
-"""The fit to one operating mode's normal rows, and all that the user should be told about it."""
+"""The fit of a control chart to one operating mode's normal rows."""
 
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import special
 
 from covgeo._arrays.memory import check_fits
-from covgeo._errors import warn
+from covgeo._findings import Finding, note
 from covgeo._runtime.pool import serial
-from covgeo.estimators._outliers.chart import Chart
-from covgeo.estimators._outliers.rows import listed
-from covgeo.estimators._outliers.windows import BLOCKS, ROWS_PER_CELL, WindowFit, fit_windows
+from covgeo.estimators._outliers.chart import Chart, ChartFit, of_windows, windows
+from covgeo.estimators._outliers.gaussian import FOLDS, Gaussian, estimated, held_out_squares
+from covgeo.estimators._outliers.level import fit_level, shift_of
+from covgeo.estimators._outliers.rounding import steps_of
+from covgeo.estimators._outliers.rows import far_finding, listed, note_columns
+from covgeo.estimators._outliers.trimming import culprits, robust_units, trimmed
 
-FEWEST = 2 * BLOCKS
+FEWEST = 2 * FOLDS
+_ROWS_PER_CELL = 2.5  # below which a fit shrinks: four folds of five then have two rows for a cell
+_MOST_CELLS = 4000  # in a window
+_CORE = 0.9  # of the rows. A state that takes more than the rest, such as idling, is normal
+_RARE = 0.002  # of the rows. A column that changes more seldom is a constant with exceptions
+_DRIFT_SHARE = 1 / 3  # of a column's variance, in the means of its fifths
+_DRIFT_ROOM = 20  # the deviation of a drifting column's level, in deviations of the column
 
 
-def fit_normal(
+@serial()
+def fit_chart(
     X: np.ndarray,
-    present: np.ndarray,
+    own: np.ndarray,
+    apart: np.ndarray,
     lags: int,
-    rate: float,
+    interval: float,
     names: Sequence[str] | None,
-    mode: str | None,
-) -> WindowFit:
-    """Fit the rows of `X` with the indices `present`. Any other row ends a run."""
+) -> ChartFit:
+    """Fit the rows with the indices `own`. A run ends at any other row, and before one `apart`."""
+    used = _watched(X[own], names)
+    own = own[~np.isnan(X[own][:, used]).all(axis=1)]
+    own = own[~_far(X[own][:, used], own, np.flatnonzero(used), names)]
+    centre, unit = np.full((2, len(used)), np.nan)
+    centre[used], unit[used] = _units(X[own][:, used])
+    note_columns(
+        "constant",
+        "The normal rows are constant in {columns}. A change there will be reported as an offset, "
+        "outside the score.",
+        np.flatnonzero(np.isinf(unit)),
+        names,
+    )
+    rows = (X[own][:, used] - centre[used]) / unit[used]
+    lags = _possible_lags(len(rows), rows.shape[1], lags)
+    shrinkage = "oas" if len(rows) < _ROWS_PER_CELL * rows.shape[1] else 0.0
+    single = Gaussian(*estimated(rows, np.ones(len(rows)), shrinkage))
+    level, shifts = fit_level(rows, single, interval)
 
-    def tell(message: str) -> None:
-        warn(message if mode is None else f"Mode {mode!r}: {message}")
+    apart = np.r_[np.zeros(lags, bool), apart[own] | (np.diff(own, prepend=-1) > 1)]
+    cells = windows(np.vstack([np.full((lags, rows.shape[1]), np.nan), rows]), apart, lags)
+    cells -= np.tile(shifts, lags + 1)
+    drifting = np.zeros(len(used), bool)
+    drifting[used] = _drifts(rows - shifts)
+    mean, covariance, held_out = _cross_fitted(cells, drifting[used], shrinkage)
+    steps = steps_of(X[own])
+    return ChartFit(centre, unit, drifting, mean, covariance, held_out, steps, level._asdict())
 
-    rows = X[present]
+
+def moved(chart: Chart, rows: np.ndarray, names: Sequence[str] | None) -> ChartFit:
+    """The fit, at the level of the last day of these rows."""
+    fit, used, level = chart.fit, chart.used, chart.level
+    if level is None:
+        raise ValueError("This model was fitted before 0.3, and has no level to move. Fit again.")
+    rows = rows[-level.day :]
+    centre, constant = fit.centre.copy(), np.isinf(fit.unit)
+    for column in np.flatnonzero(constant & ~np.isnan(rows).all(axis=0)):
+        centre[column] = rows[~np.isnan(rows[:, column]), column][-1]
+    standard = chart.standard(rows)
+    shift, _ = shift_of(standard, level)
+    if (off := shift_of(standard[-max(len(rows) // 5, FEWEST) :] - shift, level)[1]).any():
+        raise ValueError(
+            f"These rows end at another level than most of them, in "
+            f"{listed(np.flatnonzero(used)[off], names)}. Give only the rows since the change."
+        )
+    centre[used] += shift * np.where(constant, 0.0, fit.unit)[used]
+    return fit._replace(centre=centre, level=level._replace(hours=0 * level.hours)._asdict())
+
+
+def _watched(rows: np.ndarray, names: Sequence[str] | None) -> np.ndarray:
     readings = np.count_nonzero(~np.isnan(rows), axis=0)
     used = readings >= max(len(rows) / 4, FEWEST)
     if not used.any():
@@ -36,74 +89,78 @@ def fit_normal(
             f"A fit needs a column with at least {FEWEST} readings, in a quarter of the rows. "
             f"The fullest has {readings.max()} sample(s)."
         )
-    if not used.all():
-        tell(f"Too few readings to fit {listed(np.flatnonzero(~used), names)}, left unwatched.")
-    present = present[~np.isnan(rows[:, used]).all(axis=1)]
-    rows, columns = X[present], int(used.sum())
-    possible = int(np.clip(len(rows) / (ROWS_PER_CELL * columns) - 1, 0, lags))
-    if len(rows) < (needed := ROWS_PER_CELL * columns * (lags + 1)):
-        shrunk = " and a shrunk covariance" * (len(rows) < ROWS_PER_CELL * columns)
-        tell(
-            f"{len(rows):,} rows are few for {columns} columns, so the fit has {possible} "
-            f"lag(s){shrunk}, and will find less. Give at least {needed:,.0f} rows."
+    message = "Too few readings to fit {columns}, left unwatched."
+    note_columns("unwatched", message, np.flatnonzero(~used), names)
+    return used
+
+
+def _far(
+    rows: np.ndarray, numbers: np.ndarray, columns: np.ndarray, names: Sequence[str] | None
+) -> np.ndarray:
+    """The mask of the rows that are far from all the others, which are noted."""
+    units = robust_units(rows)
+    if not (cells := units.standard(rows)).size or len(rows) < 2 * FEWEST:
+        return np.zeros(len(rows), bool)
+    _, kept, far = trimmed(cells, units.ties, _CORE)
+    if far.any():
+        note(far_finding(numbers[far], columns[units.unit > 0][culprits(cells, kept, far)], names))
+    return far
+
+
+def _units(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's median and deviation, which is infinite for a constant."""
+    centre, unit, _ = robust_units(rows)  # in which the squares stay in range
+    varies = (unit > 0) & (np.mean(np.abs(rows - centre) > 0, axis=0) > _RARE)
+    unit[~varies] = np.inf
+    unit[varies] *= np.nanstd((rows - centre)[:, varies] / unit[varies], axis=0)
+    return centre, unit
+
+
+def _possible_lags(count: int, columns: int, lags: int) -> int:
+    possible = int(np.clip(count / (_ROWS_PER_CELL * columns) - 1, 0, lags))
+    if columns * (possible + 1) > _MOST_CELLS:
+        raise ValueError(
+            f"A window of {columns:,} columns and {possible} lags has over {_MOST_CELLS:,} cells. "
+            f"Give at most {_MOST_CELLS // columns - 1} lags."
         )
-    check_fits((4, len(rows), columns * (possible + 1)), "Fitting these rows", "Give fewer rows.")
-    with serial():
-        fit = fit_windows(rows, present, used, possible)
-
-    if fit.drifting.any():
-        tell(
-            f"The normal rows drift in {listed(np.flatnonzero(fit.drifting), names, 20)}. Sudden "
-            "changes there raise alarms, but a lasting offset does so only if it is gross. If the "
-            "drift is part of a cycle, fit on several whole cycles."
+    check_fits((4, count, columns * (possible + 1)), "Fitting these rows", "Give fewer rows.")
+    if count < (needed := _ROWS_PER_CELL * columns * (lags + 1)):
+        message = (
+            f"{count:,} rows are few for {columns} columns, so the fit has {possible} lag(s), and "
+            f"will find less. Give at least {needed:,.0f} rows."
         )
-    if len(sparse := np.flatnonzero(used & (readings < 0.85 * len(rows)))):
-        tell(
-            f"Over 15% of the readings are missing in {listed(sparse, names)}. The threshold is "
-            "set for rows with such gaps, and fuller rows may raise more false alarms."
-        )
-    if len(still := [j for j in np.flatnonzero(used).tolist() if _hardly_varies(rows[:, j])]):
-        tell(
-            f"The normal rows hardly vary in {listed(still, names)}, so the least change there "
-            "will raise alarms. If that is not wanted, leave such a column out."
-        )
-    if spiked := [j for j in np.flatnonzero(used).tolist() if _is_spiked(rows[:, j], fit.unit[j])]:
-        worst = present[np.nanargmax(np.abs(rows[:, spiked[0]] - fit.centre[spiked[0]]))]
-        tell(
-            f"A few readings lie far from all others in {listed(spiked, names)}, such as in row "
-            f"{worst + 1:,} (counted from 1). They widen what counts as normal there, which hides "
-            "faults. If they are glitches, make them gaps."
-        )
-    chart = Chart(fit, None)
-    chart.law.check(rate)
-    if doubt := _events(chart, rate, present):
-        tell(doubt)
-    return fit
+        note(Finding("few_rows", message))
+    return possible
 
 
-def _hardly_varies(column: np.ndarray) -> bool:
-    column = column[~np.isnan(column)]
-    low, high = np.quantile(column, [0.02, 0.98])
-    return high - low <= 1e-7 * abs(high)  # finer than any instrument
+def _drifts(rows: np.ndarray) -> np.ndarray:
+    """Whether much of each column's variance lies between the means of its fifths."""
+
+    def drifts(column: np.ndarray) -> bool:
+        between = np.var([part.mean() for part in np.array_split(column, FOLDS)])
+        # Independent readings put χ²(4)/n there, which is over 20/n once in 2,000 columns.
+        return between > max(column.var(), 1e-12) * max(_DRIFT_SHARE, 20 / len(column))
+
+    return np.array([drifts(column[~np.isnan(column)]) for column in rows.T])
 
 
-def _is_spiked(column: np.ndarray, deviation: float) -> bool:
-    """Whether readings too rare to move the threshold have tripled a column's deviation."""
-    column = column[~np.isnan(column)]
-    bulk = column.clip(*np.quantile(column, [0.01, 0.99], method="nearest"))
-    with np.errstate(over="ignore"):
-        return not _hardly_varies(column) and np.std((bulk - bulk[0]) / deviation) < 1 / 3
+def _cross_fitted(
+    cells: np.ndarray, drifting: np.ndarray, shrinkage: float | str
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean and covariance of all windows, and each fifth's squared scores from the others.
 
+    A drifting column may sit anywhere: its lags share an offset of a large variance. As that
+    variance grows, this becomes differencing.
+    """
+    columns, copies = len(drifting), cells.shape[1] // len(drifting)
+    variances = np.nanvar(cells[:, :columns], axis=0)
+    room = np.kron(np.ones((copies, copies)), np.diag(drifting * variances * _DRIFT_ROOM**2))
 
-def _events(chart: Chart, rate: float, present: np.ndarray) -> str | None:
-    """Whether a few normal rows lie so far out that the threshold has become blunt."""
-    freedom, held_out = max(chart.freedom, 1), chart.fit.held_out
-    usual = np.median(held_out) * special.chdtri(freedom, rate) / special.chdtri(freedom, 0.5)
-    if not chart.law.threshold(rate) ** 2 > 9 * usual > 0:
-        return None
-    return (
-        f"Some normal rows are far from all the others, most of all row "
-        f"{present[held_out.argmax()] + 1:,} (counted from 1). They make the threshold "
-        f"{chart.law.threshold(rate) / np.sqrt(usual):.3g} times as high, which hides faults. "
-        "Remove any upset from the normal rows, or fit each operating mode on its own."
-    )
+    def fit(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        mean, covariance = estimated(cells, weights, shrinkage)
+        # A rare flag may vary in one fold alone. To the whole fit it is no constant.
+        rare = np.where(covariance.diagonal() < 1e-9, np.tile(variances, copies), 0.0)
+        return mean, covariance + np.diag(rare) + room
+
+    every = np.ones(len(cells))
+    return *fit(every), held_out_squares(cells, every, lambda w: of_windows(*fit(w), columns))

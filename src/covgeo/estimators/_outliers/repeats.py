@@ -4,7 +4,6 @@ from hashlib import blake2b
 
 import numpy as np
 
-from covgeo._errors import spelled, warn
 from covgeo.covariance import Moments
 from covgeo.covariance._engine import DistanceLaw
 
@@ -42,23 +41,21 @@ def counted(count: float, distinct: np.ndarray | None) -> float:
 def laws(
     moments: Moments, distinct: np.ndarray | None, rank: int, shrinkage: float
 ) -> tuple[DistanceLaw, DistanceLaw]:
-    """The laws of new rows and of training rows. Warns if the rows are too few for any."""
+    """The laws of new rows and of training rows."""
     count, covariance = moments.count, moments.covariance()
-    different = count if distinct is None else min(len(distinct), count)
     repeats = counted(count, distinct)
     if shrinkage:
         new = DistanceLaw.shrunk(count - repeats, covariance, shrinkage)
         return new, DistanceLaw.shrunk(count, covariance, shrinkage, repeats) if repeats else new
-    columns = int(np.count_nonzero(covariance.diagonal()))
     new = DistanceLaw.exact(count - repeats, rank)
+    return new, DistanceLaw.exact(
+        count, rank, count if too_few(moments, distinct, rank) else repeats
+    )
+
+
+def too_few(moments: Moments, distinct: np.ndarray | None, rank: int) -> bool:
+    """Whether each row has a direction of its own, so that its distance says nothing."""
+    count, columns = moments.count, int(np.count_nonzero(moments.covariance().diagonal()))
+    different = count if distinct is None else min(len(distinct), count)
     # In a wide table, a row that is an average of others is as good as a repeat.
-    if rank and (different <= rank + 1 or count <= min(columns, 2 * rank) + 1):
-        advice = spelled("shrinkage", 'shrinkage="oas"')
-        warn(
-            f"The covariance has rank {rank} from only {different:g} distinct rows, too "
-            "few to tell an outlier from chance. A fitted row cannot stand out by its values"
-            + ", and every new row will be flagged" * (rank < columns)
-            + f". Give more rows, or use {advice}."
-        )
-        repeats = count
-    return new, DistanceLaw.exact(count, rank, repeats)
+    return rank > 0 and (different <= rank + 1 or count <= min(columns, 2 * rank) + 1)

@@ -4,8 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from covgeo._errors import warn
-from covgeo.estimators._outliers.rows import listed
+from covgeo.estimators._outliers.rows import note_columns
+
+_MESSAGES = {
+    "dead": "By {rows}, there has been no reading in {columns} for far longer than in the fit. Is "
+    "a sensor dead? Rows are scored on their other cells.",
+    "frozen": "By {rows}, the readings have stayed the same in {columns} for far longer than in "
+    "the fit. Is a sensor frozen, or at the end of its range?",
+}
 
 
 def patience(rows: np.ndarray) -> np.ndarray:
@@ -14,7 +20,7 @@ def patience(rows: np.ndarray) -> np.ndarray:
     That is several times the longest that it did in these normal rows.
     """
     still = _stillness(rows, np.full(rows.shape[1], np.nan))
-    longest = _runs(still, np.zeros((2, rows.shape[1]))).max(axis=0)
+    longest = streaks(still, np.zeros((2, rows.shape[1]))).max(axis=0)
     limits = np.maximum([[10], [30]], [[3], [5]] * longest)
     return np.where(longest > len(rows) / 2, np.inf, limits)  # such as a setpoint
 
@@ -23,43 +29,40 @@ class Sensors:
     """Reports each dead or frozen column of a run once."""
 
     def __init__(self, limits: np.ndarray, names: Sequence[str] | None) -> None:
-        self._limits, self._names = limits.copy(), names
-        self._previous, self._runs = np.full(limits.shape[1], np.nan), np.zeros(limits.shape)
-        self.dead: list[int] = []
+        self._limits, self._names = limits, names
+        self.state = {
+            "previous": np.full(limits.shape[1], np.nan),
+            "streaks": np.zeros(limits.shape),
+            "told": np.zeros(limits.shape, bool),
+        }
 
-    def watch(self, rows: np.ndarray, count: int) -> None:
-        """Take the rows that follow `count` earlier ones."""
-        for start in range(0, len(rows), 2048):
-            self._watch(rows[start : start + 2048], count + start)
+    @property
+    def dead(self) -> list[int]:
+        return np.flatnonzero(self.state["told"][0]).tolist()
 
-    def _watch(self, rows: np.ndarray, count: int) -> None:
-        runs = _runs(_stillness(rows, self._previous), self._runs)
-        self._previous, self._runs = rows[-1].copy(), runs[-1]
-        if not (over := runs >= self._limits).any():
+    def watch(self, rows: np.ndarray, before: int) -> None:
+        """Take the rows that follow `before` earlier ones."""
+        state = self.state
+        lengths = streaks(_stillness(rows, state["previous"]), state["streaks"])
+        state |= {"previous": rows[-1].copy(), "streaks": lengths[-1]}
+        if not (over := (lengths >= self._limits) & ~state["told"]).any():
             return
-        since = np.where(over.any(axis=0), count + over.argmax(axis=0) + 2 - self._limits, np.inf)
-        self._limits[over.any(axis=0)] = np.inf
-        self.dead += np.flatnonzero(since[0] < np.inf).tolist()
-        for row in np.unique(since[0][since[0] < np.inf]):
-            warn(
-                f"No readings in {listed(np.flatnonzero(since[0] == row), self._names)} from row "
-                f"{row:,.0f} (counted from 1). Is a sensor dead? "
-                "Rows are scored on their other cells."
-            )
-        if len(frozen := np.flatnonzero(since[1] < np.inf)):
-            warn(
-                f"The readings stay the same for far longer than in the fit, in "
-                f"{listed(frozen, self._names)}, from row {since[1].min() - 1:,.0f} "
-                "(counted from 1). Is a sensor frozen, or at the end of its range?"
-            )
+        found, when = over.any(axis=0), before + 1 + over.argmax(axis=0)
+        state["told"] = state["told"] | found
+        for (kind, message), some, at in zip(_MESSAGES.items(), found, when, strict=True):
+            for row in np.unique(at[some]).tolist():
+                note_columns(kind, message, np.flatnonzero(some & (at == row)), self._names, row)
+
+
+def streaks(holds: np.ndarray, carried: np.ndarray, skip: np.ndarray | bool = False) -> np.ndarray:
+    """In how many rows on end something `holds`, up to each row, after `carried` earlier rows.
+
+    A row to `skip` neither counts nor ends a streak.
+    """
+    total = carried + np.cumsum(holds, axis=0)
+    return total - np.maximum.accumulate(np.where(holds | skip, 0, total), axis=0)
 
 
 def _stillness(rows: np.ndarray, previous: np.ndarray) -> np.ndarray:
     """Whether each cell is missing, and whether it repeats the one above: `(n, 2, p)`."""
     return np.stack([np.isnan(rows), rows == np.concatenate([previous[None], rows[:-1]])], axis=1)
-
-
-def _runs(still: np.ndarray, carried: np.ndarray) -> np.ndarray:
-    """For how many rows up to each one `still` has held, after `carried` rows before the first."""
-    index = np.arange(len(still))[:, None, None]
-    return index - np.maximum.accumulate(np.where(still, -1 - carried, index), axis=0)

@@ -1,15 +1,16 @@
-"""A simulated cooling loop, on which `covgeo monitor` runs when it is given no table."""
+"""The tables on which `covgeo monitor` and `covgeo outliers` run when they are given none."""
 
 import logging
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.signal import lfilter
 
 
 def plant(folder: Path, *, faulty: bool) -> Path:
     """Write two days of normal operation, or a third with two faults. There is a row a minute."""
+    from scipy.signal import lfilter
+
     random, count = np.random.default_rng(int(faulty)), 1440 if faulty else 2880
 
     def wandering(memory: float) -> np.ndarray:
@@ -42,3 +43,13 @@ def plant(folder: Path, *, faulty: bool) -> Path:
         path := folder / f"{'later' if faulty else 'normal'}.csv", index=False, float_format="%.3f"
     )
     return path
+
+
+def wine(folder: Path) -> Path:
+    from sklearn.datasets import load_wine
+
+    logging.getLogger("covgeo").info("No table was given, so this is scikit-learn's wine data.")
+    data = load_wine(as_frame=True)
+    table = data.data.assign(cultivar=data.target_names[data.target])
+    table.to_csv(folder / "wine.csv", index=False)
+    return folder / "wine.csv"

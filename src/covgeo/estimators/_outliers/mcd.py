@@ -11,11 +11,8 @@ from scipy import special
 from scipy.linalg import blas, lapack
 
 from covgeo._arrays.coercion import EPSILON
-from covgeo._errors import warn
-from covgeo._runtime.pool import serial
-from covgeo.covariance._distance_law import DistanceLaw
-from covgeo.covariance._moments import Moments
-from covgeo.covariance._whitening import whitening
+from covgeo.covariance import Moments
+from covgeo.covariance._engine import DistanceLaw, whitening
 
 LEFT_OUT = 0.005  # the share of Gaussian rows that the reweighting takes for outliers
 _REWEIGHTINGS = 5
@@ -28,19 +25,9 @@ class _Half(NamedTuple):
     squares: np.ndarray  # the squared distance of every row
 
 
-def robust_support(X: np.ndarray, random: np.random.RandomState) -> np.ndarray:
-    """The mask of the rows of `X` `(n, p)` that are not outliers."""
-    standard, ties = _standardised(X)
-    count, size = standard.shape
-    if size >= count - 2:
-        warn(
-            f"A robust fit needs more rows than features, and there are {count} for {size}. "
-            "All rows were used, as with robust=False."
-        )
-    if not 0 < size < count - 2:
-        return np.ones(count, bool)
-    with serial():  # a threaded BLAS rounds otherwise, and could choose other rows
-        return _reweighted(standard, _least_determinant(standard, ties, random).squares)
+def robust_support(X: np.ndarray, ties: np.ndarray, random: np.random.RandomState) -> np.ndarray:
+    """The mask of the rows that are not outliers. They are in robust units, and over p + 2."""
+    return _reweighted(X, _least_determinant(X, ties, random).squares)
 
 
 def corrected(covariance: np.ndarray, overall_variances: np.ndarray) -> np.ndarray:
@@ -53,26 +40,6 @@ def corrected(covariance: np.ndarray, overall_variances: np.ndarray) -> np.ndarr
     size = max(int(varies.sum()), 1)
     narrowing = special.chdtr(size + 2, special.chdtri(size, LEFT_OUT)) / (1 - LEFT_OUT)
     return covariance / narrowing + np.diag(np.where(varies, 0.0, overall_variances))
-
-
-def _standardised(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The features that vary, in robust units, and the variance that their ties are given.
-
-    Half of the rows may share one value of a feature, such as a count of zero. Their determinant
-    is then 0 and all others are outliers. So ties are spread evenly over part of a typical step
-    from the median, the more the commoner they are. A feature without ties gets nothing.
-    """
-    columns, ties = [], []
-    for column in X.T:
-        ordered = np.sort(column)
-        changes = np.flatnonzero(np.diff(ordered))
-        if len(changes):
-            shifted = column - ordered[len(X) // 2]
-            step = np.median(np.abs(shifted[shifted != 0]))
-            columns.append(shifted.clip(-1e50 * step, 1e50 * step) / step)
-            commonest = np.diff(changes, prepend=-1, append=len(X) - 1).max()
-            ties.append(((commonest - 1) / len(X)) ** 2 / 12)
-    return np.reshape(columns, (-1, len(X))).T.copy(), np.array(ties)
 
 
 def _least_determinant(X: np.ndarray, ties: np.ndarray, random: np.random.RandomState) -> _Half:

@@ -1,0 +1,137 @@
+"""What may change for good in a process, its level and its noise, from a day of hourly medians."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+from scipy.linalg import solve_triangular
+
+from covgeo.estimators._outliers.gaussian import FOLDS, Gaussian
+
+HOURS = 25  # odd, so that the median never lies halfway between an old level and a new one
+_FARTHEST = 1e6  # deviations. Rounding in a level further out would spill into the other columns
+_LEAST = 2.0  # the least distance, in deviations, that counts as an offset
+_NAMED = 20  # columns in one offset
+_LOUD = 2.0  # times the usual squared score, from which lasting noise counts as an offset
+
+
+class LevelFit(NamedTuple):
+    """The Gaussian of single normal rows in standard units, and how their level is followed."""
+
+    median: np.ndarray
+    covariance: np.ndarray
+    limit: float  # the squared distance from `median` at which a level stands off
+    hours: np.ndarray  # (HOURS, p), the whitened medians with which a run starts
+    stride: int  # every so many rows are looked at,
+    readings: int  # and so many of those make an hour
+
+    @property
+    def day(self) -> int:
+        return HOURS * self.stride * self.readings
+
+
+def fit_level(rows: np.ndarray, gaussian: Gaussian, interval: float) -> tuple[LevelFit, np.ndarray]:
+    """The fit, and how far the level had moved at each row. `interval` is in seconds."""
+    stride = int(np.clip(60 / interval, 1, 60))
+    readings = int(np.clip(3600 / interval, 12, 60))
+    white = gaussian.measure(rows).white
+    middle = np.median(white, axis=0)
+    white -= middle
+    # A level stands off if it is twice as far out as any fifth of the normal rows was. It always
+    # does if it would take an ordinary row past the 1% threshold.
+    wander = max(np.sum(np.median(part, axis=0) ** 2) for part in np.array_split(white, FOLDS))
+    freedom = max(gaussian.freedom, 1)
+    limit = float(np.clip(4 * wander, _LEAST**2, special.chdtri(freedom, 0.01) - freedom))
+    first_day = np.tile(np.median(white[: HOURS * stride * readings], axis=0), (HOURS, 1))
+    median = gaussian.mean + solve_triangular(gaussian.upper, middle, trans="T")
+    fit = LevelFit(median, gaussian.covariance, limit, first_day, stride, readings)
+    level = Level(fit._replace(limit=np.inf))
+    shifts = level.follow(rows)[0]
+    return fit._replace(hours=level.state["hours"]), shifts
+
+
+def shift_of(rows: np.ndarray, fit: LevelFit) -> tuple[np.ndarray, np.ndarray]:
+    """How far the level of these rows is from the fitted one, and the columns that stand off."""
+    level = Level(fit._replace(hours=np.zeros_like(fit.hours)))
+    level.restore(level.state | {"hours": level.middle(rows)[None]})
+    return level._value, level._off
+
+
+class _Hourly:
+    """Follows one run. After each hour, `restore` sets a `_value` and the columns `_off`."""
+
+    _value: np.ndarray
+    _off: np.ndarray
+
+    def __init__(self, fit: LevelFit, hours: np.ndarray) -> None:
+        self._fit = fit
+        self.restore({"hours": hours, "pending": hours[:0], "count": 0})
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.state = state
+
+    def middle(self, rows: np.ndarray) -> np.ndarray:
+        return np.median(rows, axis=0)
+
+    def follow(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The value and the mask of the columns that stand off, as they were before each row."""
+        values = np.empty((len(rows), len(self._value)))
+        off = np.empty((len(rows), len(self._off)), bool)
+        stride, start = self._fit.stride, 0
+        hour = stride * self._fit.readings
+        while start < len(rows):
+            count = self.state["count"]
+            span = slice(start, min(start + hour - count, len(rows)))
+            values[span], off[span] = self._value, self._off
+            pending = np.concatenate([self.state["pending"], rows[span][-count % stride :: stride]])
+            self.state |= {"pending": pending, "count": count + span.stop - start}
+            if self.state["count"] == hour:
+                hours = np.vstack([self.state["hours"][1:], self.middle(pending)])
+                self.restore({"hours": hours, "pending": pending[:0], "count": 0})
+            start = span.stop
+        return values, off
+
+
+class Level(_Hourly):
+    """Takes rows, and gives the level's shift from the fitted one.
+
+    The medians are taken in whitened coordinates. Those of the columns themselves would not keep a
+    rule such as total = a + b, and breaking one raises alarms.
+    """
+
+    def __init__(self, fit: LevelFit) -> None:
+        self._gaussian = Gaussian(fit.median, fit.covariance)
+        super().__init__(fit, fit.hours)
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.state, self._white = state, np.median(state["hours"], axis=0)
+        self._value = solve_triangular(self._gaussian.upper, self._white, trans="T")
+        self._off = np.zeros(len(self._value), bool)
+        # Name the columns most to blame, one by one, until the others are in place.
+        level = (self._fit.median + self._value)[None]
+        for _ in range(_NAMED):
+            measured = self._gaussian.measure(level)
+            if measured.squares[0] <= self._fit.limit:
+                break
+            worst = self._gaussian.drops(level, measured.white).argmax()
+            self._off[worst], level[0, worst] = True, np.nan
+
+    def middle(self, rows: np.ndarray) -> np.ndarray:
+        """The whitened median of some rows. A gap is taken to be at the present level."""
+        white = self._gaussian.measure(rows.clip(-_FARTHEST, _FARTHEST) - self._value).white
+        return self._white + np.median(white, axis=0)
+
+
+class Noise(_Hourly):
+    """Takes `Chart.squares`, and gives how many times their `usual` size they have come to be."""
+
+    def __init__(self, fit: LevelFit, usual: float, columns: int) -> None:
+        self._usual = max(usual, 1.0)
+        super().__init__(fit, np.zeros((HOURS, 1 + columns)))
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.state, hours = state, state["hours"]
+        # A new level makes half a day loud, which is no noise. And a quiet hour ends it at once.
+        lasting = np.minimum(np.sort(hours, axis=0)[HOURS // 4], hours[-1])
+        self._value = np.maximum(lasting[:1] / self._usual, 1.0)
+        self._off = (lasting[1:] > lasting[1:].max() / 2) & (self._value > _LOUD)
