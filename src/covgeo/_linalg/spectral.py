@@ -101,7 +101,7 @@ class _Decomposition(Primitive):
         return values.reshape(matrices.shape[:-1]), bases.reshape(matrices.shape)
 
 
-def _spectrum(matrices: Array, positive: bool = True) -> Spectrum:
+def spectrum(matrices: Array, positive: bool = True) -> Spectrum:
     decompose = _Decomposition(_positive_eigen if positive else eigen)
     return Spectrum(matrices, *decompose(detached(matrices)))
 
@@ -152,7 +152,7 @@ class _Spectral(SelfAdjoint):
         return in_tiles(apply, matrix_tiles(stack), stack).reshape(shape)
 
     def pushforward(self, call: Call, tangent: Array) -> Array:
-        at = _spectrum(call.inputs[0], self.function.needs_positive)
+        at = spectrum(call.inputs[0], self.function.needs_positive)
         return derivative(self.function, at, tangent)
 
 
@@ -173,7 +173,7 @@ class _LeastEigenvalue(Primitive):
 
     def _gradient(self, call: Call) -> Array:
         """The projector on its eigenvectors, scaled to a trace of 1."""
-        at = _spectrum(call.inputs[0], positive=False)
+        at = spectrum(call.inputs[0], positive=False)
         limit = at.values.amin(-1, True) + 1e-13 * abs(at.values).amax(-1, True)
         count = (at.values <= limit).sum(-1)
         return derivative(at_most, at, parameter=limit) / count[..., None, None]
@@ -191,7 +191,7 @@ class _ExpOfLogarithms(ScalarFunction):
 
 def log_differential(points: Array, vectors: Array, *, inverse: bool = False) -> Array:
     """The derivative of the logarithm at `points` along `vectors`, or the inverse of that map."""
-    at = _spectrum(points)
+    at = spectrum(points)
     if not inverse:
         return derivative(LOG, at, vectors)
     logs = derivative(LOG, at) if is_tensor(points) else None
@@ -270,4 +270,4 @@ def symmetric_frame(point: Points) -> Points:
 
 def lyapunov(points: Array, vectors: Array) -> Array:
     """The X with P X + X P = V."""
-    return solve_lyapunov(_spectrum(points), vectors)
+    return solve_lyapunov(spectrum(points), vectors)
