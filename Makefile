@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-quick test-oldest lint docs bench
+.PHONY: demo test test-quick test-oldest test-windows test-arm lint docs bench
 
 demo: .venv/installed
 	$(BIN)/covgeo classify
@@ -18,6 +18,9 @@ test-oldest:
 		| sed 's/\[.*\]//; s/>=/==/; /^torch=/d' > .venv-oldest/floors.txt
 	.venv-oldest/bin/pip install -q -c .venv-oldest/floors.txt -r requirements-test.txt
 	OMP_NUM_THREADS=1 .venv-oldest/bin/pytest -q -n 2
+
+test-windows test-arm: test-%:
+	PYTHON=$(PYTHON) bash tests/platforms/emulate.sh $*
 
 docs: .venv/installed-dev
 	$(BIN)/sphinx-build -q -W --keep-going docs build/docs

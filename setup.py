@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import sysconfig
 from pathlib import Path
 
 from setuptools import Distribution, setup
@@ -14,12 +15,13 @@ class BuildWithKernels(build_py):
     def run(self) -> None:
         from covgeo._kernels import levels, objects
 
+        package = Path(self.build_lib, "covgeo")
+        shutil.rmtree(package, ignore_errors=True)  # what an earlier build left
         super().run()
         objects.build(objects.kernels(), list(levels.levels()))
         if self.editable_mode:  # which runs from the sources, where the kernels now are
             return
-        folder = Path(self.build_lib, "covgeo", "_kernels", objects.FOLDER.name)
-        shutil.rmtree(folder, ignore_errors=True)  # what an earlier build left
+        folder = package / "_kernels" / objects.FOLDER.name
         folder.mkdir()
         for kernel in objects.kernels():
             for level in levels.levels():
@@ -33,8 +35,11 @@ class Compiled(Distribution):
         return True
 
 
+# A free-threaded Python lays its objects out differently, so its wheel is for it alone.
+STABLE_ABI = False if sysconfig.get_config_var("Py_GIL_DISABLED") else "cp311"
+
 setup(
     cmdclass={"build_py": BuildWithKernels},
     distclass=Compiled,
-    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+    options={"bdist_wheel": {"py_limited_api": STABLE_ABI}},
 )

@@ -43,7 +43,7 @@ SH
 esac
 
 mkdir -p "$home"
-python3 - >"$home/wanted.txt" <<'PY'
+"${PYTHON:=python3}" - >"$home/wanted.txt" <<'PY'
 import pathlib, tomllib
 project = tomllib.loads(pathlib.Path("pyproject.toml").read_text())
 print(*project["build-system"]["requires"], *project["project"]["dependencies"], sep="\n")
@@ -52,12 +52,13 @@ PY
 if ! cmp -s "$home/wanted.txt" "$home/installed.txt"; then
   rm -rf "$home/python"
   micromamba create -qy -p "$home/python" -c conda-forge "${packages[@]}" python=3.11
-  python3 -m pip install -q --upgrade --python-version 3.11 --only-binary :all: \
+  "$PYTHON" -m pip install -q --no-warn-conflicts --python-version 3.11 --only-binary :all: \
     "${wheels[@]}" -r "$home/wanted.txt"
   complete
   cp "$home/wanted.txt" "$home/installed.txt"
 fi
 
-emulated -m pip install -q --no-index --no-deps --no-build-isolation --force-reinstall .
-[ $# -gt 0 ] || set -- tests/kernels tests/spd/test_truth.py tests/platforms
+emulated -m pip install -q --no-index --no-deps --no-build-isolation --force-reinstall \
+  --no-warn-script-location .
+[ $# -gt 0 ] || set -- tests/kernels tests/spd/test_truth.py tests/platforms/jobs.py
 emulated -m pytest -q -p no:cacheprovider "$@"
