@@ -1,81 +1,82 @@
-"""`covgeo outliers` from file to file: CPU time beside a pandas script, and peak memory."""
+"""Reading a CSV of 500,000 rows and 16 columns, against pandas; and one live row through a pipe."""
 
+import os
+import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
-from harness import heading, relative_error, report
-
-# isort: split
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
 
-ROWS, COLUMNS = 50_000, 16
+from covgeo._files.tables import Table
 
-# A process inherits the peak of its parent, so a small one stands between.
-USAGE = """
-import resource, subprocess, sys
-subprocess.run([sys.executable, *sys.argv[1:]], check=True, capture_output=True)
-usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
+NAMES = [f"x{i}" for i in range(16)]
+ECHO = """
+import sys
+from covgeo._files.journal import Journal
+from covgeo._files.streams import STANDARD
+from covgeo._files.tables import Table
+with Journal(STANDARD, follow=False) as journal:
+    table = Table(STANDARD, needs=sys.argv[1:], timed=True, log=journal.log(STANDARD))
+    for block in table.blocks(sys.argv[1:], ["time"]):
+        journal.write(["row", "time", "x0"], [block.rows, *block.text, block.values[:, 0]], block)
 """
-PEER = """
-import sys, pandas as pd
-from sklearn.covariance import EmpiricalCovariance
-table = (pd.read_csv if sys.argv[1].endswith("csv") else pd.read_parquet)(sys.argv[1])
-X, n = table.to_numpy(), len(table)
-distance = (EmpiricalCovariance().fit(X).mahalanobis(X) * (n - 1) / n) ** 0.5
-pd.DataFrame({"distance": distance}).to_csv(sys.argv[2])
-"""
-WRITERS = {
-    "csv": lambda table, path: table.to_csv(path, index=False),
-    "parquet": lambda table, path: table.to_parquet(path),
-    "npy": lambda table, path: np.save(path, table.to_numpy()),
-}
 
 
-def measure(*arguments):
-    """CPU seconds, with start-up, and peak megabytes of one Python process."""
-    usage = subprocess.check_output([sys.executable, "-c", USAGE, *map(str, arguments)])
-    seconds, peak = map(float, usage.split())
-    return seconds, peak / (1e6 if sys.platform == "darwin" else 1e3)
+def cpu_time(job):
+    times = []
+    for _ in range(3):
+        start = time.process_time()
+        result = job()
+        times.append(time.process_time() - start)
+    return min(times), result
 
 
-def main(folder):
+def sums(path):
+    table = Table(path)
+    return sum(np.nansum(block.values, axis=0) for block in table.blocks(table.features))
+
+
+def stored(folder):
     rng = np.random.default_rng(0)
-    values = rng.normal(size=(10 * ROWS, COLUMNS)) @ rng.normal(size=(COLUMNS, COLUMNS))
-    table = pd.DataFrame(values.round(4)).add_prefix("x")
-    ours, theirs, peaks = folder / "ours.csv", folder / "theirs.csv", {}
+    full = pd.DataFrame(rng.normal(50, 10, (500_000, 16)), columns=NAMES)
+    short = full.round(4)
+    frames = {
+        "17 digits": full,
+        "4 decimals": short,
+        "1% gaps, and a text column": short.mask(rng.random(full.shape) < 0.01).assign(site="a"),
+    }
+    for name, frame in frames.items():
+        pyarrow.csv.write_csv(pa.table(frame), path := folder / "table.csv")
+        ours, found = cpu_time(lambda: sums(path))  # noqa: B023
+        theirs, read = cpu_time(lambda: pd.read_csv(path))  # noqa: B023
+        np.testing.assert_allclose(found, read[NAMES].sum(), rtol=1e-9)
+        print(f"{name}: {ours:.2f} s of CPU, pandas {theirs:.2f} s, ratio {theirs / ours:.2f}")
 
-    def command(path):
-        return measure("-m", "covgeo", "outliers", path, "-o", ours)
 
-    heading(f"covgeo outliers on {10 * ROWS:,} × {COLUMNS}, CPU time", "pandas, distances only")
-    for suffix, write in WRITERS.items():
-        small, large = folder / f"small.{suffix}", folder / f"large.{suffix}"
-        write(table[:ROWS], small)
-        write(table, large)
-        _, low = command(small)  # it also compiles the kernels, if need be
-        if suffix == "npy":
-            peaks[suffix] = low, command(large)[1]
-            continue
-        turns = [(command(large), measure("-c", PEER, large, theirs)) for _ in range(3)]
-        (seconds, high), (peer_seconds, peer_high) = map(min, zip(*turns, strict=True))
-        gap = relative_error(*(pd.read_csv(path)["distance"] for path in (ours, theirs)))
-        report(suffix, seconds, peer_seconds, 0.8 if suffix == "csv" else None, gap)
-        if not gap <= 1e-7:
-            raise SystemExit("The answers differ.")
-        peaks[suffix] = low, high
-        peaks[f"{suffix} with pandas"] = measure("-c", PEER, small, theirs)[1], peer_high
-
-    print(f"\n| Peak memory | {ROWS:,} rows | {10 * ROWS:,} rows | Growth |")
-    print("|---|--:|--:|--:|")
-    for job, (low, high) in peaks.items():
-        over = " (over 10%)" * (job in WRITERS and high > 1.1 * low)
-        print(f"| {job} | {low:.0f} MB | {high:.0f} MB | {high / low - 1:+.1%}{over} |")
+def live():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(50, 10, (2000, 16)), columns=NAMES)
+    frame.insert(0, "time", pd.date_range("2025-01-01", periods=len(frame), freq="s"))
+    header, first, *lines = frame.round(4).to_csv(index=False).encode().splitlines(True)
+    pipes, times = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}, []
+    with subprocess.Popen([sys.executable, "-c", ECHO, *NAMES], **pipes) as process:
+        os.write(process.stdin.fileno(), header + first)
+        process.stdout.readline(), process.stdout.readline()
+        for line in lines:
+            start = time.perf_counter()
+            os.write(process.stdin.fileno(), line)
+            answer = process.stdout.readline()
+            times.append(time.perf_counter() - start)
+            assert float(answer.split(b",")[2]) == float(line.split(b",")[1])
+    print(f"a live row, read and written back: median {1e3 * statistics.median(times):.2f} ms")
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as temporary:
-        main(Path(temporary))
+    with tempfile.TemporaryDirectory() as name:
+        stored(Path(name))
+    live()

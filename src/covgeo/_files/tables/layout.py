@@ -82,6 +82,7 @@ def layout_of(
     rows: Sequence[Row], header_line: int | None, separator: str | None, needs: Sequence[str]
 ) -> Layout:
     """Find the header among rows that are not empty. `header_line` 0 says that there is none."""
+    rows = _under_one_header(rows)
     body = [row.cells for row in rows[len(rows) // 2 :][-50:]]
     width = median_high(map(extent, body))
     columns = list(islice(zip_longest(*body), _COLUMNS_EXAMINED))
@@ -117,6 +118,23 @@ def layout_of(
     # A cell of the header may be wrapped over several lines.
     first_line = below[len(units)].line if data else sys.maxsize
     return Layout(Row(header.line, names), first_line, max(width, extent(names)), units)
+
+
+def _under_one_header(rows: Sequence[Row]) -> list[Row]:
+    """Without repeats of a line of names, and up to where the names come in another order."""
+    kept, headers = list[Row](), dict[tuple[str, ...], int]()
+    for row in rows:
+        if not any(quantity(cell)[0] for cell in row.cells[:20]):
+            names = tuple(_words(row).values())
+            if names in headers and row is not rows[-1]:
+                continue
+            if len(set(names)) == len(names) > 1 and not any(map(TIME.search, names)):
+                alike = (at for old, at in headers.items() if 2 * len({*old} & {*names}) > len(old))
+                if len(kept) - next(alike, len(kept)) > 5 and len(headers) < len(kept) / 2:
+                    break
+                headers[names] = len(kept)
+        kept.append(row)
+    return kept
 
 
 def _mostly(column: Iterable[Any], test: Callable[[Any], object]) -> bool:
@@ -212,7 +230,8 @@ def _rows_of_units(
 
     def lacks_time(row: Row) -> bool:
         times = "".join(text(cell) for i, cell in enumerate(row.cells) if i in timed)
-        return bool(timed) and not re.search(r"\d", times)
+        has_moved = any(TIME.search(text(cell)) for cell in row.cells[:_COLUMNS_EXAMINED])
+        return bool(timed) and not re.search(r"\d", times) and not (has_moved and _has_fractions(row.cells))
 
     stack = list(takewhile(lambda row: lacks_time(row) or _is_units(row, data, numeric), below))
     # A row of measurements that has lost its time is still a row.

@@ -52,7 +52,7 @@ class Text(Source):
             data = b"".join(each.data for each in head)
             self.encoding = reading.encoding or _encoding_of(data, fitted.encoding)
             lines = "".join(text for text, _, _ in self._texts(head))
-            rows = self._top_of(lines.split("\n", 2 * _MOST_LINES)[: 2 * _MOST_LINES], needs)
+            rows = self._top_of(lines.split("\n", 2 * _MOST_LINES)[: 2 * _MOST_LINES], needs, piece)
             if log and rows and (first := first_data(rows, needs)):
                 # A layout is told from what most rows look like, and titles may outnumber them.
                 rows += [first] * max(
@@ -73,14 +73,14 @@ class Text(Source):
         self.head = top.encode(self.encoding, "replace").decode("latin-1")
         self._arriving = chain(head, pieces) if log else None
 
-    def _top_of(self, lines: list[str], needs: Sequence[str]) -> list[Row]:
+    def _top_of(self, lines: list[str], needs: Sequence[str], last: Piece) -> list[Row]:
         filled = [line[:2000] for line in lines if line.strip()]
         if filled and "\0" in filled[0]:
             raise ValueError(_NOT_A_TABLE)
         # The last lines are well below any title. Of a live table's, only the very last may be.
         few = self.is_live and len(filled) < 80
         self.separator: str = separator_of(filled[-1:] if few else filled[-40:], filled, needs)
-        return self._top(_Parser(self).rows(lines, 1, final=True))
+        return self._top(_Parser(self).rows(lines, 1, final=not last.data))
 
     def _pieces(self) -> Iterator[Piece]:
         with self.path.open("rb") as file:
