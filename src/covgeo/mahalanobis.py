@@ -135,14 +135,6 @@ class Mahalanobis:
         model._factor(summary.mean().reshape(moments._shape), covariances, names=moments._names)
         return model
 
-    @classmethod
-    def _with_names(cls, mean: Array, covariance: Array, names: Sequence[str] | None) -> Self:
-        """One Gaussian, whose warning names the features."""
-        model = cls.__new__(cls)
-        model.feature_axis, model._template = -1, None
-        model._factor(mean, lambda _: packed(covariance[None]), names=names)
-        return model
-
     def _factor(
         self,
         mean: Array,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from covgeo._arrays.checks import Source, as_stack, symmetrized
+from covgeo._arrays.checks import Source, as_stack, finite, symmetrized
 from covgeo._arrays.coercion import Array, detached, identity, is_tensor, like, namespace, raw
 from covgeo._linalg.decompose import (
     LEAST_RCOND,
@@ -80,7 +80,7 @@ def _positive_log(stack: Array, validate: Validate | None) -> Array:
     (logs,), steep = _screened(logarithm, TRUSTED_LOG_RCOND, stack, validate)
     if steep is not None:
         values, bases = _careful_eigen(stack[steep])
-        logs[steep] = compose(bases, LOG.value(values))
+        logs[steep] = finite(compose(bases, LOG.value(values)), "The logarithm")
     return logs
 
 

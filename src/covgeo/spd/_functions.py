@@ -30,8 +30,7 @@ def _apply(function: ScalarFunction, X: ArrayLike) -> Array:
         result = spectral(matrices, function, source)
     else:
         result = spectral(form.vectors(matrices, source, base=identity(matrices)), function)
-    result = finite(result, "The logarithm") if function is LOG else representable(result, X)
-    return form.matrices(result)
+    return form.matrices(result if function is LOG else representable(result, X))
 
 
 @keeps_tensors

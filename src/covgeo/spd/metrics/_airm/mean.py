@@ -20,11 +20,12 @@ from covgeo._runtime.routes import kernel_for
 from covgeo._runtime.tiles import matrix_tiles, results
 from covgeo.spd.metrics._airm.curvature import Piece, hessian_model, typical_stiffness
 from covgeo.spd.metrics._airm.pencil import whitened_log
-from covgeo.spd.metrics._averaging import TOLERANCE, Averaging, converge, inner
+from covgeo.spd.metrics._averaging import TOLERANCE, Averaging, converge, inner, weighted_sum
 
 _MOST_PASSES = 200
 _MEMORY = 10
 _MODELLED_PASSES = 2  # after that, the Hessian hardly changes
+_SHORT_STEP = 0.3  # and after a step as short as this, even the first model holds
 _LONGEST_STEP = 12.0  # so that the Cholesky factor of exp(S) keeps its digits
 
 Operator = Callable[[Array], Array]
@@ -48,9 +49,11 @@ class FirstGuess:
     mean, residual, done = None, math.inf, False
 
     def gather(self, X: Points, weights: Array) -> Array:
-        xp = namespace(weights)
-        average = (weights / X.sizes) @ X.matrices.reshape(len(X), -1)
-        return xp.concat([average, (weights @ xp.log(X.sizes))[None]])
+        def tile(part: slice) -> Array:
+            xp, x, w = namespace(weights), X[part], weights[part]
+            return xp.concat([weighted_sum(x.matrices, w / x.sizes), (w @ xp.log(x.sizes))[None]])
+
+        return sum(results(tile, matrix_tiles(X.matrices), weights))
 
     def advance(self, sums: Array) -> "Descent":
         return Descent(factor(_guess(sums)[None]), self.tolerance)
@@ -116,6 +119,8 @@ class Descent:
         elif self.best and inner(self.step, change := self.best.direction - here.direction) > 0:
             state = replace(self, history=(*self.history[1 - _MEMORY :], (self.step, change)))
         trial, step = _move(here.centre, _quasi_newton_step(here, state.hessian, state.history))
+        if state.models_due and _length(_traceless(step)) < _SHORT_STEP:
+            state = replace(state, models_due=0)
         return replace(state, trial=trial, best=here, step=step)
 
     def _gains(self, here: _Pull, best: _Pull) -> bool:
@@ -128,6 +133,10 @@ def _length(a: Array) -> float:
     return math.sqrt(inner(a, a))
 
 
+def _traceless(a: Array) -> Array:
+    return a - a.trace() / len(a) * identity(a)
+
+
 def _quasi_newton_step(
     here: _Pull, hessian: Operator | None, history: tuple[tuple[Array, Array], ...]
 ) -> Array:
@@ -136,8 +145,8 @@ def _quasi_newton_step(
     for earlier, change in reversed(history):
         shares.append(inner(earlier, rest) / inner(earlier, change))
         rest = rest - shares[-1] * change
-    step = rest.trace() / len(rest) * identity(rest)  # along the identity, the Hessian is 1
-    rest = heading = rest - step
+    heading = _traceless(rest)
+    step, rest = rest - heading, heading  # along the identity, the Hessian is 1
     # Within a fiftieth, what remains is about the error of the model itself.
     enough, stride = max(TOLERANCE**2, 4e-4 * inner(rest, rest)), 1 / here.stiffness
     for _ in range(2):
