@@ -1,6 +1,5 @@
 import io
 import json
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -16,7 +15,6 @@ from sklearn.pipeline import make_pipeline
 from typer.testing import CliRunner
 
 from covgeo import spd
-from covgeo._kernels.loading import load
 from covgeo.cli import _application
 from covgeo.covariance import covariances
 from covgeo.estimators import MDM, KNeighborsClassifier, TangentSpace
@@ -35,6 +33,7 @@ def correct(result):
     return [row["correct"] for row in json.loads(result.stdout)["results"]]
 
 
+@pytest.mark.slow
 def test_the_demo_reaches_the_known_accuracies(cli):
     names = "airm", "log_euclidean", "log_cholesky", "euclidean"
     result = cli(
@@ -43,6 +42,7 @@ def test_the_demo_reaches_the_known_accuracies(cli):
     assert_allclose(np.array(correct(result)) / 1797, [0.925, 0.896, 0.768, 0.763], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_folds_stay_inside_groups_or_leave_one_out(cli, data):
     arguments = (
         "classify",
@@ -100,6 +100,7 @@ def test_distances_are_written_in_each_format_across_blocks(cli, trials, monkeyp
         assert_allclose(read(f"t.{suffix}"), expected, rtol=1e-11)
 
 
+@pytest.mark.slow
 def test_cluster_finds_the_labels_and_writes_and_draws_them(cli, trials):
     result = cli("cluster", "data.npz", "-o", "found.csv", "--plot", "found.png", "--json")
     assert json.loads(result.stdout)["adjusted_rand_index"] == 1
@@ -240,16 +241,6 @@ def test_chance_is_that_of_each_groups_own_commonest_class(cli, trials):
     assert json.loads(result.stdout)["chance"] == 0.8
 
 
-def test_loading_a_kernel_is_no_part_of_a_rows_seconds(cli, trials, monkeypatch):
-    """The clock here moves only when a kernel is loaded."""
-    clock = SimpleNamespace(perf_counter=lambda: float(load.cache_info().currsize))
-    monkeypatch.setattr("covgeo._workflows.trials.cross_validation.time", clock)
-    load.cache_clear()
-    result = cli("classify", "data.npz", "--metric=airm", "--json")
-    assert [row["seconds"] for row in json.loads(result.stdout)["results"]] == [0, 0, 0]
-    assert clock.perf_counter() > 1
-
-
 def test_files_are_pooled_or_left_out_in_turn(cli, trials):
     X, y = trials
     np.savez("a.npz", covs=X[:30], labels=y[:30])
@@ -286,6 +277,7 @@ def test_a_pipe_is_read_in_place_of_the_demo_and_a_dash_is_standard_output(trial
     assert not (tmp_path / "-").exists()
 
 
+@pytest.mark.slow
 def test_hermitian_matrices_work_in_each_command(cli, trials, rng):
     X, y = trials
     phases = np.exp(2j * np.pi * rng.random(4))
@@ -300,6 +292,7 @@ def test_hermitian_matrices_work_in_each_command(cli, trials, rng):
 
 
 @pytest.mark.parametrize("name", ["stein", "jeffreys", "kullback_leibler"])
+@pytest.mark.slow
 def test_a_divergence_has_every_row_but_the_tangent(name, cli, trials, monkeypatch):
     monkeypatch.setattr("covgeo._workflows.trials.distances._BLOCK", 25)
     report = json.loads(cli("classify", "data.npz", "--metric", name, "--json").stdout)

@@ -208,6 +208,7 @@ def test_the_channels_are_listed_and_can_be_chosen(cli):
     assert_allclose(found, expected_table(epochs_of(raw), names=["C3", "Marker"]), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_xdawn_is_fitted_inside_each_fold(cli, rng):
     """Fitted to all of this noise at once, it would score far above chance."""
     epochs, y = rng.standard_normal((40, 16, 60)), np.arange(40) % 2
@@ -267,6 +268,7 @@ def test_a_recording_names_the_extra_that_it_needs(cli, monkeypatch):
     assert '".[eeg]"' in cli("classify", "a.edf").stderr
 
 
+@pytest.mark.slow
 def test_imagined_hands_and_feet_are_told_apart_from_edf_files(cli, data):
     choice = "--event T1 --event T2 --band 8 32 --window 0.5 3.5 --metric airm --shuffle --json"
     found = report(cli("classify", *sorted(data.glob("eeg/*.edf")), *choice.split()))
@@ -274,6 +276,7 @@ def test_imagined_hands_and_feet_are_told_apart_from_edf_files(cli, data):
     assert [row["correct"] for row in found["results"]] == [37, 38, 42]
 
 
+@pytest.mark.slow
 def test_p300_and_ssvep_epochs_reach_the_reference_results(cli, data):
     found = report(
         cli("classify", data / "eeg/p300_muse_visual.npz", "--erp", "--shuffle", *ONE_ROW)

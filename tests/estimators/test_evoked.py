@@ -95,6 +95,7 @@ def predictions(step, classifier, X, y):
 
 
 @pytest.mark.parametrize(("kind", "first"), [(ERPCovariances, [1]), (XdawnCovariances, 2)])
+@pytest.mark.slow
 def test_p300_predictions_are_pyriemanns(kind, first, data):
     p300 = np.load(data / "eeg/p300_muse_visual.npz")
     session = p300["groups"] == p300["groups"][0]

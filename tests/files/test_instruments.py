@@ -219,6 +219,17 @@ def test_bids_sidecars_overrule_the_file(inherited):
     assert_session(path)
 
 
+@pytest.mark.slow
+def test_a_real_run_that_mne_bids_converted_keeps_its_trials(data):
+    mne_bids, original = pytest.importorskip("mne_bids"), data / "eeg/S001R06.edf"
+    raw, place = mne.io.read_raw(original), mne_bids.BIDSPath("01", task="mi", root="set")
+    raw.info["bads"] = ["Iz.."]
+    written = mne_bids.write_raw_bids(raw, place, event_id={"T0": 1, "T1": 2, "T2": 3}, verbose=0)
+    ours, plain = (read_pooled([path], event=["T1", "T2"]) for path in (written.fpath, original))
+    assert ours.labels.tolist() == plain.labels.tolist()
+    assert_allclose(ours.values, plain.values[:, :-1])
+
+
 @pytest.mark.parametrize("lost", [0, 5, 200])
 def test_xdf_markers_meet_their_samples_despite_jitter_other_clocks_and_a_loss(lost, rng, cli):
     pytest.importorskip("pyxdf")

@@ -58,7 +58,7 @@ def matlab_members(path: Path) -> Iterator[Member]:
 def variables(path: Path) -> list[Variable]:
     version = matfile_version(path, appendmat=False)[0]
     if version == 0:  # version 4 has neither objects nor compression
-        return [(*variable, 0) for variable in whosmat(path, appendmat=False)]
+        return [(name, shape, kind, 0) for name, shape, kind in whosmat(path, appendmat=False)]
     if version == 1:
         return list(_version_5(path))
     with needs_extra("matlab", "A MATLAB 7.3 file"):

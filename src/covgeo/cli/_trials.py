@@ -23,6 +23,13 @@ SeedOption = Annotated[int, Option(min=0, help="The seed of the random choices."
 PlotOption = Annotated[
     Path | None, Option(metavar="FILE", help="Draw the data in this .png, .svg or .pdf.")
 ]
+ArrayOption = Annotated[
+    str | None, Option(metavar="NAME", help="The array of matrices or epochs in the file.")
+]
+LabelsOption = Annotated[str | None, Option(metavar="NAME", help="The array of classes.")]
+AxesOption = Annotated[
+    str | None, Option(metavar="A,B,C", help="The array's axes, as in times,channels,trials.")
+]
 ChannelOption = Annotated[
     list[str] | None,
     Option(metavar="A,B,...", help="The channels to use. Default: those that record the brain."),
@@ -44,13 +51,9 @@ def _pair(text: str) -> tuple[float, float]:
 
 
 def _loading(
-    array: Annotated[
-        str | None, Option(metavar="NAME", help="The array of matrices or epochs in the file.")
-    ] = None,
-    labels: Annotated[str | None, Option(metavar="NAME", help="The array of classes.")] = None,
-    axes: Annotated[
-        str | None, Option(metavar="A,B,C", help="The array's axes, as in times,channels,trials.")
-    ] = None,
+    array: ArrayOption = None,
+    labels: LabelsOption = None,
+    axes: AxesOption = None,
     event: Annotated[
         list[str] | None,
         Option(
@@ -82,7 +85,14 @@ def _loading(
         bool,
         Option("--project", help="Drop the directions that all epochs lost, even if shrinking."),
     ] = False,
-    channel: ChannelOption = None,
+    channel: ArrayOption = Annotated[
+    str | None, Option(metavar="NAME", help="The array of matrices or epochs in the file.")
+]
+LabelsOption = Annotated[str | None, Option(metavar="NAME", help="The array of classes.")]
+AxesOption = Annotated[
+    str | None, Option(metavar="A,B,C", help="The array's axes, as in times,channels,trials.")
+]
+ChannelOption = None,
     rate: RateOption = None,
     stream: StreamOption = None,
 ) -> None:

@@ -66,8 +66,8 @@ def trial_starts(epochs: np.ndarray, known: np.ndarray | None = None) -> np.ndar
         return trial_starts(epochs[order], known[order])[np.argsort(order)]
     count, times = len(epochs), epochs.shape[-1]
     links = _candidates(epochs)
-    trusted = np.zeros(0, int) if known is None else np.flatnonzero(np.diff(known) < times)
-    shifts = {(a, a + 1): int(known[a + 1] - known[a]) for a in trusted if known is not None}
+    gaps = [] if known is None else np.diff(known).tolist()
+    shifts = {(a, a + 1): gap for a, gap in enumerate(gaps) if gap < times}
     # Checking a link takes a pass over its samples, so only those of a spanning tree are checked.
     for a, b in zip(*_graph(links, count, tree=True).nonzero(), strict=True):
         if (a, b) not in shifts and _continues(epochs[a], epochs[b], links[a, b]):

@@ -25,12 +25,19 @@ from covgeo._files.trials import Trials, chosen_channels, read_trials
 from covgeo.covariance._engine import borne_out, brain_channels, timeline
 
 
-def open_recording(path: Path, *, rate: float | None = None, stream: str | None = None) -> Any:
+def open_recording(
+    path: Path,
+    *,
+    names: Sequence[str | None] = (),
+    rate: float | None = None,
+    stream: str | None = None,
+) -> Any:
     """An MNE `Raw` with all its channels if the file is continuous, or else its `Trials`.
 
-    `rate` is for a file that lacks one, and `stream` names one of several in an XDF file.
+    `names` are the array, labels and axes of `read_trials`. `rate` is for a file that lacks one,
+    and `stream` names one of several in an XDF file.
     """
-    found = _contents(path, (), None, rate, stream)
+    found = _contents(path, names, None, rate, stream)
     return found.pick(found.brain) if isinstance(found, Trials) and found.brain else found
 
 
@@ -43,7 +50,7 @@ def read_recording(
     rate: float | None = None,
     stream: str | None = None,
 ) -> Recording | Trials:
-    """A file's brain channels, or else `channels`. `names` and `groups` are for `read_trials`."""
+    """A file's brain channels, or else `channels`. `groups` names an array or a column."""
     found = _contents(path, names, groups, rate, stream)
     if not isinstance(found, Trials):
         chosen = chosen_channels(path, found.ch_names, channels or brain_channels(found.info))

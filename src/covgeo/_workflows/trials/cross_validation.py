@@ -13,7 +13,6 @@ from sklearn.pipeline import make_pipeline
 
 from covgeo import spd
 from covgeo._files.trials import Trials
-from covgeo._kernels.loading import load
 from covgeo._workflows.trials.folds import Folds, Split
 from covgeo._workflows.trials.matrices import Recipe, checked, matrices_of, signals
 from covgeo.estimators import MDM, KNeighborsClassifier, TangentSpace, XdawnCovariances
@@ -116,7 +115,7 @@ def _xdawn_features(trials: Trials, recipe: Recipe, codes: np.ndarray) -> Featur
 
 
 def _try(row: Row, neighbors: int, known: np.ndarray, y: np.ndarray, new: np.ndarray) -> Outcome:
-    kernels, start = load.cache_info().currsize, time.perf_counter()
+    start = time.perf_counter()
     if row.model == "mdm":  # distances, since probabilities round to 0 and 1 and then tie
         evidence = -(MDM(row.metric).fit(known, y).transform(new) ** 2)
     elif row.model == "knn":
@@ -127,8 +126,6 @@ def _try(row: Row, neighbors: int, known: np.ndarray, y: np.ndarray, new: np.nda
         model = make_pipeline(TangentSpace(row.metric), LogisticRegression(max_iter=1000))
         evidence = model.fit(known / unit, y).predict_proba(new / unit)
     seconds = time.perf_counter() - start
-    if load.cache_info().currsize > kernels:  # that timed the compiler too
-        return _try(row, neighbors, known, y, new)
     return Outcome(np.unique(y)[evidence.argmax(axis=1)], evidence[:, 1] - evidence[:, 0], seconds)
 
 

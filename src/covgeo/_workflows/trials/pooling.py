@@ -190,8 +190,8 @@ def _check_alike(paths: Sequence[Path], parts: Sequence[Trials]) -> None:
     sizes = np.array([np.median(part.values[:8].std(axis=-1)) for part in parts])
     if _OTHER_UNIT < (ratio := sizes.max() / sizes.min()) < np.inf:
         raise ValueError(
-            f"The files cannot be pooled: the amplitudes of {paths[sizes.argmax()]} are "
-            f"{ratio:.2g} times those of {paths[sizes.argmin()]}. Save them in one unit."
+            f"The files cannot be pooled: the amplitudes of {paths[int(sizes.argmax())]} are "
+            f"{ratio:.2g} times those of {paths[int(sizes.argmin())]}. Save them in one unit."
         )
 
 
