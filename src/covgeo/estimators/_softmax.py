@@ -25,7 +25,7 @@ def fit_softmax(
     def curvature(w: np.ndarray) -> np.ndarray:
         shares = np.exp(log_softmax(features @ w + offsets, axis=1))[..., None]
         centred = features - (shares * features).sum(axis=1, keepdims=True)
-        return np.tensordot(shares * centred, centred, [(0, 1), (0, 1)]) + np.diag(ridge)
+        return np.tensordot(shares * centred, centred, ((0, 1), (0, 1))) + np.diag(ridge)
 
     start, options = np.zeros(len(ridge)), {"gtol": 1e-9 * len(features)}
     return minimize(loss, start, jac=True, hess=curvature, method="trust-exact", options=options).x

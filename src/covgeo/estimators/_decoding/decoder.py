@@ -309,7 +309,8 @@ class Decoder(ClassifierMixin, StackEstimator):
     ) -> tuple[Verdicts, list[float], list[str | None]]:
         """With each trial's onset, and the name of its event."""
         check_is_fitted(self)
-        cutter, likelihoods, doubts, onsets, labels = self._cutter, [], [], [], []
+        cutter, likelihoods, doubts, onsets = self._cutter, [], [], []
+        labels: list[str | None] = []
         for run in cutter.runs(X, events, step):
             session, count = Session(cutter.share(step)), len(run.onsets)
             for part in spans(count, _TILE // (cutter.count * cutter.length)):
@@ -353,7 +354,8 @@ def _training_trials(cutter: Cutter, X: Any) -> tuple[np.ndarray, Any, np.ndarra
         starts.append(end + run.starts())
         end = starts[-1].max() + cutter.length
     recordings = np.repeat(range(len(starts)), list(map(len, starts)))
-    names = None if events[0] is None else np.concatenate(events)
+    named = [each for each in events if each is not None]
+    names = np.concatenate(named) if named else None
     return np.concatenate(windows), names, recordings, np.concatenate(starts)
 
 

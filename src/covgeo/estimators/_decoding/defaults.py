@@ -181,7 +181,7 @@ def stimulus_frequencies(stimuli: Any, classes: list[Any], sfreq: float) -> np.n
     if stimuli is None:
         stimuli = [hertz for name in classes if (hertz := _named_frequency(str(name)))]
     values = list(stimuli.values()) if isinstance(stimuli, Mapping) else np.ravel(stimuli).tolist()
-    possible = all(isinstance(value, Real) and 0 < value < sfreq / 2 for value in values)
+    possible = all(isinstance(value, Real) and 0 < float(value) < sfreq / 2 for value in values)
     if not (values and possible and len(set(values)) == len(values)):
         raise ValueError(
             f"Give each stimulus a frequency of its own, under {sfreq / 2:g} Hz, as in "

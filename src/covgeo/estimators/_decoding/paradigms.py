@@ -103,7 +103,7 @@ def _toeplitz_discriminant(rows: np.ndarray, codes: np.ndarray) -> tuple[np.ndar
     linear discriminant analysis for event-related potential brain-computer interfaces.
     """
     count, bins, _ = rows.shape
-    sources = np.linalg.eigh(np.tensordot(rows, rows, [(0, 1), (0, 1)]))[1][:, -_MOST_SOURCES:]
+    sources = np.linalg.eigh(np.tensordot(rows, rows, ((0, 1), (0, 1))))[1][:, -_MOST_SOURCES:]
     flat = (rows @ sources).reshape(count, -1)
     means = np.array([flat[codes == code].mean(axis=0) for code in range(codes.max() + 1)])
     noise = flat - means[codes]

@@ -4,7 +4,6 @@ import bisect
 import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,8 +50,8 @@ class DecisionStream:
         channels: Sequence[str] | None,
         sfreq: float | None,
     ) -> None:
-        rate = cutter.sfreq if sfreq is None else sfreq
-        if not (isinstance(rate, Real) and 0 < rate < math.inf):
+        rate: Any = cutter.sfreq if sfreq is None else sfreq
+        if rate is None or not 0 < rate < math.inf:
             raise ValueError(f"A stream needs its sampling rate in hertz as sfreq, not {rate!r}.")
         if step is None and cutter.start is None:
             raise ValueError("This decoder does not know where its window lies. Fit with window.")

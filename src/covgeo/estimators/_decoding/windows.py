@@ -267,7 +267,7 @@ def places(wanted: Sequence[str], present: Sequence[str], subject: str) -> list[
 
 def matches(wanted: Sequence[str], present: Sequence[str]) -> dict[str, int]:
     """The place of each wanted name that has exactly one, which no other wanted name could take."""
-    found = {}
+    found: dict[str, int] = {}
     for spelling in _plain, str:
         theirs, ours = list(map(spelling, present)), list(map(spelling, wanted))
         counts, asked = Counter(theirs), Counter(ours)
