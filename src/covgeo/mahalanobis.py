@@ -151,11 +151,6 @@ class Mahalanobis:
         ready(_OPERATIONS, size)
 
     @property
-    def _upper(self) -> Array:
-        """The U of each position, unpacked, for which |(x - µ) U| is the distance."""
-        return unpacked(self._triangles)
-
-    @property
     def mean(self) -> ArrayOrTensor:
         """The mean, `(*positions, p)`."""
         return returned(self._mean + 0.0, self._template)

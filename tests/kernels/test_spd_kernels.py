@@ -11,7 +11,7 @@ from scipy.linalg import eigh, expm_frechet
 
 from covgeo import spd
 from covgeo._kernels import loading
-from covgeo._linalg import decompose
+from covgeo._linalg import decompose, triangular
 from covgeo._linalg.factor import factor
 from covgeo._linalg.frechet import Spectrum, derivative
 from covgeo._linalg.scalar import EXP
@@ -102,6 +102,12 @@ def test_jacobi_equals_lapack(rng):
         assert_allclose(-np.sort(-values), np.linalg.svdvals(A), atol=1e-13 * n)
         assert_allclose(left.mT * values[:, None] @ right, A, atol=1e-13 * n)
         assert_allclose(right @ right.mT - np.eye(n), 0, atol=1e-13)
+
+
+def test_triangular_roots_square_to_their_matrices(rng):
+    for n, count in SIZES:
+        root = np.linalg.cholesky(wishart(rng, count, n))
+        assert_allclose(triangular._square_root(root @ root), root, atol=1e-14)
 
 
 def test_rotations_equal_lapack_and_bound_the_rcond(rng):

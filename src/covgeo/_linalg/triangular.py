@@ -7,9 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from covgeo._arrays.checks import as_stack, diagonal
-from covgeo._arrays.coercion import Array, detached, identity, namespace
+from covgeo._arrays.coercion import Array, contiguous, detached, empty, identity, namespace
+from covgeo._kernels.loading import workspace
 from covgeo._linalg.factor import triangular_inverse
 from covgeo._linalg.gradient import Call, Primitive
+from covgeo._runtime.routes import kernel_for
 from covgeo._runtime.tiles import in_tiles, matrix_tiles
 
 _SMALL = 0.3  # the norm at which the series below reach rounding
@@ -27,6 +29,9 @@ def _with_diagonal(stack: Array, values: Array) -> Array:
 def _square_root(lower: Array) -> Array:
     """Björck and Hammarling's recurrence, one subdiagonal at a time."""
     xp, n = namespace(lower), lower.shape[-1]
+    if kernel := kernel_for("triangular_root", lower):
+        kernel(contiguous(lower), root := empty(lower.shape, lower), workspace(n))
+        return root
     roots = xp.sqrt(diagonal(lower))
     root, index = roots[:, :, None] * identity(lower), xp.arange(n, device=lower.device)
     for k in range(1, n):

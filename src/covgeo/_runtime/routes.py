@@ -32,6 +32,7 @@ ROUTES = {
     "compose": Row("eigen.compose", 64),
     "in_basis": Row("congruence.in_basis", 64),
     "singular": Row("jacobi.singular_values", 64),
+    "triangular_root": Row("triangular_root.triangular_root", 448),
     "logarithm": Row("logarithm.logarithm", 448),
     "whitened_log": Row("whitened_log.whitened_log", 448),
     "karcher_mean": Row("karcher.karcher_mean", 64, most_work=2e7),
