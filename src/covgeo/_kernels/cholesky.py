@@ -24,15 +24,16 @@ from covgeo._kernels.layout import (
 
 @step
 def _factor(a: Pointer, n: int, reciprocals: Pointer) -> None:
-    """Packed A becomes L, by columns so that the dot products do not wait for each other."""
+    """Packed A becomes L, by columns and two rows at a time, so that no sum waits for another."""
     for j in range(n):
         top = a + row(j)
-        for i in range(j, n):
-            low = a + row(i)
-            rest = low[j]
+        for i in range(n - 1, j - 1, -2):
+            middle, low = a + row(max(i - 1, j)), a + row(i)  # an odd count does row j twice
+            x, y = middle[j], low[j]
             for k in range(j):
-                rest -= low[k] * top[k]
-            low[j] = rest
+                x -= middle[k] * top[k]
+                y -= low[k] * top[k]
+            middle[j], low[j] = x, y
         top[j] = sqrt(top[j])
         reciprocal = reciprocals[j] = 1.0 / top[j]
         for i in range(j + 1, n):
@@ -45,12 +46,14 @@ def _invert(a: Pointer, n: int, reciprocals: Pointer, variances: Pointer) -> Lan
     trace = splat(0.0)
     for i in range(n):
         current = a + row(i)
-        for j in range(i):
-            total, column = splat(0.0), a + row(j) + j
-            for k in range(j, i):
-                total -= current[k] * column[0]
-                column = column + (k + 1)
-            current[j] = total * reciprocals[i]
+        for j in range(0, i, 2):  # an odd i spoils the diagonal, which is written next
+            column = a + row(j) + j
+            x, y = -current[j] * column[0], splat(0.0)
+            for k in range(j + 1, i):
+                column = column + k
+                x -= current[k] * column[0]
+                y -= current[k] * column[1]
+            current[j], current[j + 1] = x * reciprocals[i], y * reciprocals[i]
         current[i] = reciprocals[i]
         for j in range(i + 1):
             trace += current[j] * variances[j] * current[j]
