@@ -14,7 +14,7 @@ import pandas as pd
 from scipy.signal import lfilter
 
 import covgeo
-from covgeo.estimators import OutlierDetector, ProcessMonitor
+from covgeo.estimators import ProcessMonitor
 
 
 def plant(rng, count, columns, memory, tails=None):
@@ -48,6 +48,7 @@ def speed():
     for columns, dead in (8, False), (52, False), (52, True):
         X = plant(np.random.default_rng(0), 4000, columns, 0.8).round(4)
         table = pd.DataFrame(X).add_prefix("s")
+        table.index = pd.date_range("2025-01-01", periods=len(X), freq="min", name="time")
         monitor, later = ProcessMonitor().fit(table[:2000]), table[2000:].copy()
         if dead:
             later["s0"] = np.nan
@@ -61,7 +62,6 @@ def speed():
         )
         with tempfile.TemporaryDirectory() as folder:
             covgeo.save(monitor, model := Path(folder, "model"))
-            later.index = pd.date_range("2025-01-01", periods=len(later), freq="s", name="time")
             trips, piped = round_trips(model, later.to_csv().splitlines(keepends=True))
         if max(harness.relative_error(each, expected) for each in (found, piped)) > 1e-12:
             raise SystemExit("Row by row, the scores differ from those of the whole run.")
@@ -71,35 +71,70 @@ def speed():
 
 
 MODELS = {
-    "`OutlierDetector`": lambda: OutlierDetector(false_alarm_rate=0.01),
     "`ProcessMonitor()`": ProcessMonitor,
     "`ProcessMonitor(smoothing=0.1)`": lambda: ProcessMonitor(smoothing=0.1),
 }
 
 
+def alarms(monitor, rows):
+    return monitor.decision_function(rows) < 0
+
+
+def events(labels):
+    return np.flatnonzero(np.diff(labels, prepend=0, append=0)).reshape(-1, 2)
+
+
+def water_works(make):
+    table = pd.read_parquet(harness.DATA / "process/gecco.parquet").set_index("Time").astype(float)
+    labels = table.pop("EVENT").to_numpy()[10_080:]
+    found = make().fit(table[:10_080]).stream().update(table[10_080:])
+    normal, starts = (labels == 0) & ~np.isnan(found.score), [e.start for e in found.episodes]
+    opened = [any(a <= start < b for start in starts) for a, b in events(labels)]
+    off = found.offset.any(axis=1)[normal].mean()
+    return found.alarm[normal].mean(), off, f"{sum(opened)} of {len(opened)} events"
+
+
+def servers(make):
+    data, rates, seen = np.load(harness.DATA / "process/servers.npz"), [], []
+    for name in (key[1:] for key in data if key[0] == "y"):
+        found = make().fit(data["normal" + name]).stream().update(data["later" + name])
+        normal = data["y" + name] == 0
+        rates.append([found.alarm[normal].mean(), found.offset.any(axis=1)[normal].mean()])
+        seen += [found.alarm[a:b].any() for a, b in events(data["y" + name])]
+    return *np.mean(rates, axis=0), f"{sum(seen)} of {len(seen)} events"
+
+
+def tennessee_eastman(make):
+    tep = np.load(harness.DATA / "process/tep.npz")
+    monitor = make().fit(tep["d00"])
+    normal = monitor.stream().update(tep["d00_te"])
+    found = np.mean([monitor.predict(tep[f"d{k:02d}_te"])[160:] < 0 for k in range(1, 22)])
+    return normal.alarm.mean(), normal.offset.any(axis=1).mean(), f"{found:.1%} of faulty rows"
+
+
+def skab(make):
+    data = np.load(harness.DATA / "process/skab.npz")
+    runs = [(data["X" + name[1:]], data[name] == 1) for name in data if name[0] == "y"]
+    found = [make().fit(X[:400]).stream().update(X[400:]) for X, _ in runs]
+    flagged = np.concatenate([each.alarm for each in found])
+    off = np.concatenate([each.offset.any(axis=1) for each in found])
+    faulty = np.concatenate([y[400:] for _, y in runs])
+    f1 = 2 * (flagged & faulty).sum() / (flagged.sum() + faulty.sum())
+    return flagged[~faulty].mean(), off[~faulty].mean(), f"F1 {f1:.3f}"
+
+
 def real_plants():
-    tep, skab = (dict(np.load(harness.DATA / f"process/{name}.npz")) for name in ("tep", "skab"))
-    runs = [(skab["X" + name[1:]], skab[name] == 1) for name in skab if name[0] == "y"]
     print("\n## Real processes, at 1%\n")
-    print("| | TEP: false alarms | found | SKAB: F1 | false alarms | SKAB without a fault |")
-    print("|---|--:|--:|--:|--:|--:|")
-    for name, make in MODELS.items():
-        model = make().fit(tep["d00"])
-        alarms = np.array([model.predict(tep[f"d{k:02d}_te"]) < 0 for k in range(22)])
-        flagged = np.concatenate([make().fit(X[:400]).predict(X[400:]) < 0 for X, _ in runs])
-        faulty = np.concatenate([y[400:] for _, y in runs])
-        f1 = 2 * (flagged & faulty).sum() / (flagged.sum() + faulty.sum())
-        normal, later = np.split(skab["X_anomaly_free"], [2000])
-        healthy = np.mean(make().fit(normal).predict(later) < 0)
-        print(
-            f"| {name} | {alarms[0].mean():.1%} | {alarms[1:, 160:].mean():.1%} | {f1:.3f} | "
-            f"{flagged[~faulty].mean():.1%} | {healthy:.1%} |"
-        )
+    print("| | | False alarms | Offsets in normal rows | Found |\n|---|---|--:|--:|---|")
+    for process in water_works, servers, tennessee_eastman, skab:
+        for name, make in MODELS.items():
+            false, off, found = process(make)
+            print(f"| {process.__name__} | {name} | {false:.1%} | {off:.1%} | {found} |")
 
 
-def simulated_plants(fits=40):
+def simulated_plants(fits=20):
     print(f"\n## False alarms at 1% on simulated plants: mean (highest) of {fits} fits\n")
-    print(f"| Memory | Shocks | Fitted rows | {' | '.join(MODELS)} |\n|--:|---|--:|--:|--:|--:|")
+    print(f"| Memory | Shocks | Fitted rows | {' | '.join(MODELS)} |\n|--:|---|--:|--:|--:|")
     rng = np.random.default_rng(0)
     for memory, tails, count in [
         *[(0, None, 1000), (0.9, None, 3000), (0.9, 4, 1000), (0.9, None, 200)],
@@ -107,7 +142,7 @@ def simulated_plants(fits=40):
     ]:
         runs = [np.split(plant(rng, count + 2000, 8, memory, tails), [count]) for _ in range(fits)]
         rates = [
-            [np.mean(make().fit(normal).predict(later) < 0) for normal, later in runs]
+            [np.mean(alarms(make().fit(normal), later)) for normal, later in runs]
             for make in MODELS.values()
         ]
         shown = " | ".join(f"{np.mean(each):.1%} ({max(each):.1%})" for each in rates)

@@ -14,7 +14,7 @@ from covgeo._workflows.rows.matching import Matched
 
 _log = logging.getLogger("covgeo")
 # These say what was done, and the result is right. Any other kind is shown as a warning.
-_REMARKS = {"reading", "order", "restart", "far", "constant", "gaps", "offset"}
+_REMARKS = {"reading", "order", "restart", "far", "constant", "gaps", "offset", "serial"}
 _UNCLEAR = {"dead", "lost", "offset", "unjudged"}  # which fail `--check`, as a flagged row does
 _FINDINGS_KEPT, _PROBLEMS_KEPT = 100, 10
 
@@ -75,8 +75,9 @@ class Report:
         if dead := tuple(name for name, count in gaps.items() if count == self.rows):
             self.hear(Finding("dead", f"There is no reading at all of {listing(dead)}.", dead))
         if self.unscored:
-            lines = [f"{self.unscored:,} of {counted(self.rows, 'row')} could not be scored."]
-            message = "\n  ".join(lines + self.problems)
+            count = f"{self.unscored:,} of {counted(self.rows, 'row')} could not be scored."
+            causes = {text.partition(": ")[2]: text for text in reversed(self.problems)}
+            message = "\n  ".join([count, *reversed(causes.values())])
             self.hear(Finding("unjudged", message, count=self.unscored))
 
     @property

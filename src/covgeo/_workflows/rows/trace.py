@@ -74,7 +74,7 @@ class Trace:
             chart.yaxis.set_major_formatter("{x:g}")
             chart.yaxis.set_minor_formatter("")
         chart.set(ylabel="score", xlim=(-0.5, self._count - 0.5))
-        chart.set_title(title, loc="left", fontsize="medium")
+        chart.set_title(title, loc="left", fontsize="medium", wrap=True)
         chart.legend(loc="upper left", ncols=5)
         self._draw_columns(columns)
         ticks = np.searchsorted(rows, MaxNLocator(5, integer=True).tick_values(0, rows[-1]))

@@ -76,7 +76,7 @@ def _step(values: np.ndarray, share: float) -> float:
     def pick(steps: np.ndarray) -> float:
         return np.quantile(steps, share, method="lower")
 
-    found: list[float] = [blur * pick(sizes)]
+    found: list[float] = [float(blur) * pick(sizes)]
     leading = 10 ** np.floor(np.log10(sizes))
     for digits in range(6 if single else 13):
         if holds(sizes, steps := leading / 10.0**digits, 4 * blur * sizes):

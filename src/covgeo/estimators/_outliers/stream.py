@@ -16,7 +16,7 @@ from covgeo.estimators._outliers.watch import Watch
 
 CALM = 5  # rows without an alarm that end an episode
 _TILE = 2048  # rows
-_ANEW = 1440  # rows without an offset in a column, after which the next one is announced again
+_ANEW = 10_000  # rows without an offset in a column, after which the next one is announced again
 _MODES_NAMED = 20  # a column of ids, given as the modes by mistake, would have no end of them
 
 
