@@ -85,14 +85,7 @@ def _loading(
         bool,
         Option("--project", help="Drop the directions that all epochs lost, even if shrinking."),
     ] = False,
-    channel: ArrayOption = Annotated[
-    str | None, Option(metavar="NAME", help="The array of matrices or epochs in the file.")
-]
-LabelsOption = Annotated[str | None, Option(metavar="NAME", help="The array of classes.")]
-AxesOption = Annotated[
-    str | None, Option(metavar="A,B,C", help="The array's axes, as in times,channels,trials.")
-]
-ChannelOption = None,
+    channel: ChannelOption = None,
     rate: RateOption = None,
     stream: StreamOption = None,
 ) -> None:
