@@ -28,7 +28,7 @@ def add(text, path=LOG):
 
 
 def verdicts(count):
-    """What `follow` writes: each row's number, its value, and a running sum that needs the state."""
+    """What `follow` writes: each row's number and value, and a sum that needs the state."""
     sums = np.cumsum(np.arange(count) + 0.5)
     return ["row,a,sum", *(f"{i + 1},{i}.5,{sums[i]:g}" for i in range(count))]
 
@@ -114,7 +114,7 @@ def test_several_rotations_while_stopped_are_read_in_their_order(follow):
     add(rows(3, 4, ""))
     LOG.rename("log.csv.2")
     add(rows(4, 6), "log.csv.1")
-    add(rows(90, 99), "other.csv")
+    add(rows(0, 99), "other.csv")
     for age, name in enumerate(["other.csv", "log.csv.1", "log.csv.2"]):
         os.utime(name, (1000 - age, 1000 - age))
     add(rows(6, 8))

@@ -3,7 +3,7 @@ import csv
 import numpy as np
 import pytest
 
-from covgeo._files.results import write_csv
+from covgeo._files.results import csv_lines, write_csv
 
 
 def written(path, cell):
@@ -36,3 +36,11 @@ def test_a_failure_part_way_leaves_the_old_file(tmp_path):
     with pytest.raises(ZeroDivisionError):
         write_csv(tmp_path / "t.csv", ["a"], ([1 / n] for n in (1, 0)))
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_row_is_written_alone_as_it_is_among_many(rng):
+    numbers = np.r_[rng.normal(size=300) * 10.0 ** rng.integers(-12, 24, 300), 0, -0.0, 7, np.nan]
+    texts = np.resize(np.array(["a", None, "=1", "-1", '"', "\u2003+", "a,b"], object), 304)
+    columns = [numbers, numbers.round(), np.ma.array(np.arange(304), mask=numbers < 0), texts]
+    rows = (csv_lines([column[i : i + 1] for column in columns]) for i in range(304))
+    assert b"".join(rows) == csv_lines(columns)

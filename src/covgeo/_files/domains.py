@@ -12,13 +12,15 @@ import numpy as np
 from covgeo._arrays.checks import as_finite
 from covgeo._errors import listing, warn
 from covgeo._files.arrays import read_arrays
-from covgeo._files.gaps import gaps_of, looks_like_code
+from covgeo._files.gaps import Gaps
 from covgeo._files.streams import on_disk
 from covgeo._files.tables import Reading, Table
 from covgeo._findings import listening
 
 _LABEL_NAMES = "label", "labels", "class", "y", "target", "category"
 _MOST_CLASSES = 1000
+# What loggers write for a missing value: nines, negative hundreds, and the ends of an integer.
+_CODE = re.compile(r"-?(99+(\.9+)?|[67]999|3276[78]|65535)|-([1-9]00+|777+|888+)")
 _log = logging.getLogger("covgeo")
 
 
@@ -60,16 +62,18 @@ def read_domain(
 
 
 def _warn_of_codes(domain: Domain) -> None:
-    """Of a value such as -999 that repeats, further from the rest of its column than that is wide."""
+    """Of a value such as -999 that repeats, further from its column than that is wide."""
     for ends in domain.X.min(axis=0), domain.X.max(axis=0):
-        for index in np.flatnonzero(list(map(looks_like_code, ends.tolist()))):
+        for index in np.flatnonzero(
+            [abs(x) > 1e19 or bool(_CODE.fullmatch(f"{x:.7g}")) for x in ends]
+        ):
             column, code = domain.X[:, index], ends[index]
             rest = column[column != code]
             if 8 <= len(rest) < len(column) - 1 and abs(rest - code).min() > np.ptp(rest) > 0:
                 name = domain.names[index] if domain.names else f"feature {index + 1}"
                 warn(
-                    f"In {domain.path}, {code:.10g} lies far from the other values of {name}, and "
-                    f"repeats. If it stands for a missing value, give --missing={code:.10g}"
+                    f"In {domain.path}, {code:.7g} lies far from the other values of {name}, and "
+                    f"repeats. If it stands for a missing value, give --missing={code:.7g}"
                 )
                 break
 
@@ -109,7 +113,11 @@ def _from_table(
     try:
         X, text = table.read(features)
     except ValueError as error:
-        raise ValueError(f"{error} {gaps_of(table, features)}".strip()) from None
+        gaps = Gaps(features)
+        for block in table.blocks(features):
+            gaps.add(block.values)
+        advice = f" {gaps.sentence()} To do without a column: --exclude." * bool(gaps.by_column())
+        raise ValueError(f"{error}{advice}") from None
     labels = text.pop(candidates[0]) if candidates else [""] * len(X)
     if table.source.separator is None:
         labels = _without_point(labels)

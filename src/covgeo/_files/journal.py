@@ -117,7 +117,7 @@ class Journal:
         return names
 
     def _set_aside(self, output: Path) -> None:
-        """Keep verdicts that cannot be continued: those of other columns, or without a checkpoint."""
+        """Keep verdicts that cannot be continued: of other columns, or without a checkpoint."""
         names = (output.with_stem(f"{output.stem}.{number}") for number in count(1))
         with replacing(aside := next(p for p in names if not p.exists())) as draft:
             shutil.copyfile(output, draft)

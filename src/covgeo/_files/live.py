@@ -1,5 +1,6 @@
 """The bytes of a table that is still being written: a pipe, or a log that grows and is rotated."""
 
+import glob
 import math
 import os
 import re
@@ -75,6 +76,7 @@ class Log:
 
     def __init__(self, path: Path, follows: bool = False, resume: Position | None = None) -> None:
         self._path, self._resume = path, resume
+        self.head = ""  # the reader sets it, for `Position`
         self.follows = follows and path != STANDARD and not path.is_fifo()
         self.resumes, self.rows_done = resume is not None, resume.rows if resume else 0
 
@@ -100,7 +102,9 @@ class Log:
         with ExitStack() as held:
             file = None
             while True:
-                present = self._opened(self._path)
+                present = None
+                with suppress(FileNotFoundError):  # between the two steps of a rotation
+                    present = self._path.open("rb", buffering=0)
                 if present and self._origin.mark.is_in(present):
                     held.close()
                     yield from self._rest_of(file := held.enter_context(present))
@@ -121,27 +125,27 @@ class Log:
 
     def _rotated(self) -> Iterator[Piece]:
         """The rest of our file under its new name, and any files that were rotated after it."""
-        others = (p for p in self._path.parent.iterdir() if p.is_file() and p != self._path)
-        dated = sorted((path.stat().st_mtime_ns, path) for path in others)
-        series = None
-        for _, path in dated:
-            if series not in (None, re.sub(r"\d+", "", path.name)) or not (
-                file := self._opened(path)
-            ):
-                continue
-            with file:
-                if series:
-                    yield self._end()
-                elif not self._origin.mark.is_in(file):
-                    continue
-                series = re.sub(r"\d+", "", path.name)
-                yield from self._rest_of(file)
-        if not series and self._resume and self._origin.file == 1:
+        named = self._path.parent.glob(glob.escape(self._path.stem) + "*")
+        others = [path for path in named if path.is_file() and path != self._path]
+        others.sort(key=lambda path: path.stat().st_mtime_ns)
+        if ours := [path for path in others if self._is_ours(path)]:
+            series = re.sub(r"\d+", "", ours[-1].name)
+            for path in others[others.index(ours[-1]) :]:
+                if re.sub(r"\d+", "", path.name) == series:
+                    yield from [self._end()] if path != ours[-1] else []
+                    with path.open("rb", buffering=0) as file:
+                        yield from self._rest_of(file)
+        elif self._resume and self._origin.file == 1:
             message = (
                 f"{self._path} was replaced, and the file that the last run was reading is not in "
                 "its folder. Any rows that were added to that file since then have not been judged."
             )
             note(Finding("lost", message))
+
+    def _is_ours(self, path: Path) -> bool:
+        with suppress(OSError), path.open("rb") as file:
+            return self._origin.mark.is_in(file)
+        return False
 
     def _rest_of(self, file: BinaryIO) -> Iterator[Piece]:
         while self._origin.mark.is_in(file):  # it may be cut short at any moment
@@ -159,9 +163,3 @@ class Log:
         end, self._offset = Piece(b"", self._origin), 0
         self._origin = Origin(self._origin.file + 1, Mark())
         return end
-
-    @staticmethod
-    def _opened(path: Path) -> BinaryIO | None:
-        with suppress(FileNotFoundError, PermissionError if os.name == "nt" else FileNotFoundError):
-            return path.open("rb", buffering=0)
-        return None

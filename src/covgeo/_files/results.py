@@ -67,11 +67,14 @@ def csv_lines(columns: Sequence[Any]) -> bytes:
 
 def _few_cells(column: Any) -> list[str]:
     """As `_cells`, without the calls to Arrow that would take most of a live row's time."""
-    if isinstance(column, pa.Array):
-        return _cells(column).fill_null("").to_pylist()
-    if isinstance(column, np.ndarray) and column.dtype.kind in "fiu":
-        return [cell or "" for cell in _cells(column).to_pylist()]
-    return [_escaped(cell or "") for cell in column]
+    if isinstance(column, np.ndarray) and (column.dtype == np.float64 or column.dtype.kind == "i"):
+        # In this range Python spells a number as Arrow does, but for the ".0" of a whole one.
+        numbers = [None if x != x else x for x in column.tolist()]
+        if all(not x or 1e-4 <= abs(x) < 1e10 for x in numbers):
+            return ["" if x is None else repr(x).removesuffix(".0") for x in numbers]
+    elif isinstance(column, list | tuple) or getattr(column, "dtype", None) == np.dtype(object):
+        return [_escaped(cell) if cell else "" for cell in column]
+    return [cell or "" for cell in _cells(column).to_pylist()]
 
 
 def _cells(column: Any) -> pa.Array:

@@ -95,7 +95,7 @@ def _plain_messages() -> Iterator[None]:
 
 @contextmanager
 def _rare_collections() -> Iterator[None]:
-    """Importing scikit-learn and Numba makes very many objects, which are no garbage.
+    """Importing scikit-learn makes very many objects, which are no garbage.
 
     Going through them as they load, and again at exit, is much of a short command's time.
     """

@@ -100,9 +100,9 @@ def quantity(cell: Any) -> tuple[dict[str, float], str]:
 def conversion(unit: str, into: str) -> float:
     """The factor between units that differ by a prefix at most, as kW and W do. Else NaN."""
     for prefix, size in _PREFIXES.items():
-        if unit.startswith(prefix) and into.endswith(base := unit.removeprefix(prefix)):
-            if base and (other := into.removesuffix(base)) in _PREFIXES:
-                return size / _PREFIXES[other]
+        base = unit.removeprefix(prefix)
+        if base and unit.startswith(prefix) and into in (other + base for other in _PREFIXES):
+            return size / _PREFIXES[into.removesuffix(base)]
     return math.nan
 
 

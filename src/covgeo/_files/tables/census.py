@@ -52,6 +52,11 @@ class Census:
                 self.whole = self.whole or written
 
     @property
+    def findings(self) -> object:
+        """All that bears on the column's `Spelling`."""
+        return self.proof, self.unit, self.binary, self.doubtful, self.whole
+
+    @property
     def proof(self) -> str | None:
         return max(self.proofs, key=self.proofs.__getitem__, default=None)
 
@@ -110,33 +115,59 @@ class Spellings:
         self, source: Source, fitted: Reading, levels: Mapping[str, float], skipped: Collection[str]
     ) -> None:
         self._source, self._fitted, self._levels = source, fitted, levels
-        self._surveyed: set[str] = set()
+        self._surveyed, self._guessed, self.codes = set[str](), set[str](), source.reading.codes
         self.census = {name: Census(source.reading.missing) for name in source.names}
         self._candidates = [name for name in source.names if name not in skipped]
         self.of: dict[str, Spelling] = {}
         self.doubts: dict[str, str] = {}  # why a column cannot be read
         self._learn(source.sample, list(source.names))
 
-    def learn_from(self, block: Cells, names: Sequence[str], values: np.ndarray) -> bool:
-        """Learn from cells that gave no value, or that may refute a guess. Was anything new?"""
-        failed, is_live = np.isnan(values).any(axis=1).tolist(), self._source.is_live
-        unsure = [
-            name
-            for name, has_failed in zip(names, failed, strict=True)
-            if (has_failed and not self.census[name].proof) or (is_live and self.of[name].guessed)
-        ]
-        if not unsure:
-            return False
-        before = [self.of[name] for name in names]
-        self._learn(block, unsure)
-        return before != [self.of[name] for name in names]
+    def values(self, block: Cells, names: Sequence[str]) -> np.ndarray:
+        """The numbers of these columns as `(rows, columns)`, with NaN for a gap."""
+        values = self._read(block, names)
+        # Cells that gave no value may prove a mark, and any live one may refute a guess.
+        failed = (names[i] for i in np.flatnonzero(np.isnan(values).any(axis=0)))
+        unsure = {name for name in failed if not self.census[name].proof}
+        if unsure := unsure.union(self._guessed if self._source.is_live else ()):
+            before = dict(self.of)
+            self._learn(block, list(unsure))
+            values = values if before == self.of else self._read(block, names)
+        for name in filter(self.doubts.__contains__, names):
+            raise ValueError(self.doubts[name])
+        for name in filter(self._guessed.__contains__, names):
+            if example := self.census[name].doubtful:
+                self._source.remark(
+                    f"In column {name!r}, {example} was read as a decimal. "
+                    "If that mark separates thousands, give the other as --decimal."
+                )
+        return values
+
+    def _read(self, block: Cells, names: Sequence[str]) -> np.ndarray:
+        places = list(map(self._source.names.__getitem__, names))
+        values = np.empty((len(names), len(block.columns[0])))
+        if isinstance(block.columns, np.ndarray):  # one call to NumPy, for a live row's sake
+            pairs = zip(
+                map(self.of.__getitem__, names), block.columns[places].tolist(), strict=True
+            )
+            values.flat = [spelling.value(cell) for spelling, own in pairs for cell in own]
+        else:
+            for index, (name, place) in enumerate(zip(names, places, strict=True)):
+                values[index] = found = self.of[name].values(block.columns[place])
+                for code in self.codes if found.dtype == np.float32 else ():
+                    values[index, found == code] = np.nan  # -999.9 is another number in float32
+        for code in *self.codes, np.inf, -np.inf:
+            values[values == code] = np.nan
+        return values.T
 
     def _learn(self, block: Cells, names: Sequence[str]) -> None:
+        known = [self.census[name].findings for name in names]
         self._count(block, names)
+        if self.of and known == [self.census[name].findings for name in names]:
+            return
         self._settle()
         unsure = [name for name in self._candidates if self._is_open(name)]
         if unsure and not self._source.is_live:
-            if self.doubts or any(self.of[name].guessed for name in unsure):
+            if {*self.doubts, *self._guessed}.intersection(unsure):
                 unsure = self._candidates  # a mark that any column proves will do
             self._survey(unsure)
             self._settle()
@@ -159,7 +190,7 @@ class Spellings:
             self.census[name].add(self._source.column(block, name))
 
     def _is_open(self, name: str) -> bool:
-        return self.census[name].is_open or name in self.doubts or self.of[name].guessed
+        return self.census[name].is_open or name in self.doubts or name in self._guessed
 
     def _settle(self) -> None:
         numeric = (self.census[name] for name in self._candidates)
@@ -178,6 +209,7 @@ class Spellings:
             mark, guessed = self._mark(name, shared, before if alike else Spelling())
             flag = before.flag and census.binary
             self.of[name] = Spelling(mark, before.unit or census.unit, flag, guessed)
+        self._guessed = {name for name, spelling in self.of.items() if spelling.guessed}
 
     def _mark(self, name: str, shared: str | None, before: Spelling) -> tuple[str | None, bool]:
         """The decimal mark of a column, and whether it is a guess."""

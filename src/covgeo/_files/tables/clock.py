@@ -6,16 +6,19 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
+from itertools import chain
 
 import numpy as np
 from dateutil import parser
 
+from covgeo._arrays.times import time_order
 from covgeo._files.tables.cells import TIME, is_missing, number, texts
 from covgeo._files.tables.reading import Reading
 from covgeo._files.tables.sources import Cells, Source
 
 TIME_NAME = re.compile(r"(?i)time|date|elapsed|^(t|hours?|min(utes?)?|sec(onds?)?)(\b|_)|时间|日期")
 
+_EXAMINED = 200  # columns
 _DAY = 86_400
 _EPOCH = datetime(1970, 1, 1)
 _OF_DAY = re.compile(
@@ -33,32 +36,53 @@ _PARTS = {  # the names and the range of each column of a time that is spread ov
     "minute": ("mm|mi|mn|min|minute|分", 0, 59),
     "second": ("ss|sec|second|sekunde|秒", 0, 60),
 }
+_OF_DATE, _OF_TIME = list(_PARTS)[:4], list(_PARTS)[4:]
 
 
 class Clock:
-    """The time of a table: a column, a date beside a time of day, or a column for each part.
+    """The time of a table: one column, or several that hold its date, its hour and so on.
 
-    `given` is the column that the user named, and no column in `taken` is considered.
+    `given` is the column that the user named, and no column in `taken` is considered. A column of
+    plain numbers is the time if its name leaves no doubt, or with `eager`, if it also keeps rising.
     """
 
     def __init__(
-        self, source: Source, fitted: Reading, given: str | None, taken: Collection[str]
+        self,
+        source: Source,
+        fitted: Reading,
+        given: str | None,
+        taken: Collection[str | None],
+        eager: bool,
     ) -> None:
-        self._source, block = source, source.sample.part(0, 100)
-        sample = {n: texts(source.column(block, n)) for n in source.names if n not in taken}
-        dated = [name for name, column in sample.items() if _are_times(column)]
-        self._parts = {} if given or dated else _parts_of(sample, fitted.times)
-        self.columns = [given] if given else dated[:1] or list(self._parts.values())
-        for name in dated if dated and self.columns[0] in dated else ():
-            halves = [_halves(sample[each]) for each in (self.columns[0], name)]
-            if sorted(halves) == [(False, True), (True, False)] and len(self.columns) == 1:
-                self.columns = [self.columns[0], name][:: 1 if halves[0][0] else -1]
-        self.is_counted = not self._parts and not set(self.columns) & set(dated)
+        self._source, self.day_first, block = source, fitted.day_first, source.sample.part(0, 100)
+        names = [given] * bool(given) + [n for n in source.names if n not in taken][:_EXAMINED]
+        sample = {name: texts(source.column(block, name)) for name in filter(None, names)}
+        # Whether each column of times has a date, and a time of day.
+        dated = {name: _halves(column) for name, column in sample.items() if _are_times(column)}
+        counted = (n for n in sample if n in fitted.times or _counts_time(n, sample[n], eager))
+        parts = _parts_of(sample, fitted.times, named_only=bool(dated))
+        first = given or next(chain(dated, () if _is_whole(parts) else counted), "")
+        self._texts, self._is_counted = [first] * bool(first), first not in dated
+        if first in dated and sum(dated[first]) == 1:
+            self._texts += [name for name in dated if dated[name] == dated[first][::-1]][:1]
+            self._texts.sort(key=lambda name: not dated[name][0])
+        self._has_date = any(dated[name][0] for name in self._texts if name in dated)
+        has_hour = any(dated[name][1] for name in self._texts if name in dated)
+        # Columns of numbers give the half that the text lacks, or else the whole time.
+        lacking = _OF_DATE * (not self._has_date) + _OF_TIME * (not has_hour)
+        self._parts = {part: parts[part] for part in lacking if part in parts}
+        if not (_is_whole(self._parts, first in dated) and (first in dated or not first)):
+            self._parts = {}
+        self.columns = [n for n in source.names if n in (*self._texts, *self._parts.values())]
         # A time of day alone starts again at midnight.
-        self.is_daily = "hour" in self._parts and "year" not in self._parts
-        if not (self.is_counted or self._parts):
-            self.is_daily = not any(_halves(sample[name])[0] for name in self.columns)
-        self.day_first = fitted.day_first
+        is_dated = self._has_date or "year" in self._parts
+        self._is_daily = not is_dated and (has_hour or bool(self._parts))
+
+    def order(self, stamps: np.ndarray) -> np.ndarray | None:
+        """As `time_order`. Without dates, rows can only be told to run backward."""
+        if not self._is_daily:
+            return time_order(stamps)
+        return np.arange(len(stamps))[::-1] if 2 * sum(np.diff(stamps) < 0) > len(stamps) else None
 
     def settle(self) -> None:
         """Decide whether 01/02/2025 is in January or February, from all dates of a stored table."""
@@ -77,14 +101,22 @@ class Clock:
 
     def times(self, block: Cells) -> list[str]:
         """As they are written."""
-        columns = [texts(self._source.column(block, name)) for name in self.columns]
+        return self._joined(block, self.columns)
+
+    def _joined(self, block: Cells, names: Iterable[str]) -> list[str]:
+        columns = [texts(self._source.column(block, name)) for name in names]
         return columns[0] if len(columns) == 1 else list(map(" ".join, zip(*columns, strict=True)))
 
-    def stamps(self, times: Sequence[str], before: float = math.nan) -> np.ndarray:
+    def stamps(self, block: Cells, before: float = math.nan) -> np.ndarray:
         """In seconds, or NaN. `before` is the stamp above the first."""
-        read = self._of_parts if self._parts else _counted if self.is_counted else self._of_text
-        stamps = np.array(list(map(read, times)), float)
-        if self.is_daily and (known := ~np.isnan(stamps)).any():
+        stamps = np.zeros(len(block.columns[0]))
+        if self._texts:
+            read = _counted if self._is_counted else self._of_text
+            stamps += list(map(read, self._joined(block, self._texts)))
+        if self._parts:
+            stamps += list(map(self._of_parts, self._joined(block, self._parts.values())))
+        stamps[list(block.broken)] = np.nan
+        if self._is_daily and (known := ~np.isnan(stamps)).any():
             days, before = divmod(stamps[known][0] if math.isnan(before) else before, _DAY)
             stamps[known] += _DAY * (
                 days + np.cumsum(np.diff(stamps[known], prepend=before) < -3600)
@@ -101,7 +133,7 @@ class Clock:
         hours = int(hour) % 12 + 12 * (half.lower() == "pm") if half else int(hour)
         ahead = 3600 * int(sign + zone[0]) + 60 * int(sign + (zone[1] or "0")) if sign else 0
         date = (time[: of_day.start()] + time[of_day.end() :]).strip(" ,_")
-        midnight = _date(date, self.day_first) if date else 0 if self.is_daily else math.nan
+        midnight = _date(date, self.day_first) if date else math.nan if self._has_date else 0
         seconds = float(second.replace(",", ".") or 0)
         return midnight + 3600 * hours + 60 * int(minute) + seconds - ahead
 
@@ -141,6 +173,13 @@ def _date(date: str, day_first: bool | None) -> float:
         return math.nan
 
 
+def _counts_time(name: str, column: Sequence[str], eager: bool) -> bool:
+    if not TIME_NAME.search(name) or np.isnan(stamps := list(map(_counted, column))).all():
+        return False
+    rises = len(stamps) >= 20 and abs(np.sign(np.diff(stamps)).mean()) == 1
+    return (eager and rises) or name.lower() in ("time", "timestamp", "date", "datetime", "时间")
+
+
 def _are_times(column: Iterable[str]) -> bool:
     filled = [cell for cell in column if not is_missing(cell)][:10]
     dates = (_OF_DAY.sub("", cell).strip(" ,_") for cell in filled if TIME.search(cell[:100]))
@@ -154,8 +193,16 @@ def _halves(column: Iterable[str]) -> tuple[bool, bool]:
     return has_date, any(":" in t and not (has_date and t.endswith(" 00:00:00")) for t in times)
 
 
-def _parts_of(sample: dict[str, list[str]], fitted: Sequence[str]) -> dict[str, str]:
-    """The columns of a time's parts: by their names, or as a year with a month and a day after it."""
+def _is_whole(parts: Collection[str], beside_text: bool = False) -> bool:
+    """Whether parts make a date or a time of day. An hour alone does so only beside a date."""
+    wholes = [{"year", "month", "day"}, {"year", "day_of_year"}, {"hour", "minute"}]
+    return any(each <= set(parts) for each in wholes) or (beside_text and "hour" in parts)
+
+
+def _parts_of(
+    sample: dict[str, list[str]], fitted: Sequence[str], named_only: bool
+) -> dict[str, str]:
+    """The columns of a time's parts: by their names, or as a year, a month and a day in a row."""
 
     def fits(part: str, name: str, least: int = 0) -> bool:
         _, low, high = _PARTS[part]
@@ -171,9 +218,8 @@ def _parts_of(sample: dict[str, list[str]], fitted: Sequence[str]) -> dict[str, 
             if named and part not in parts and not is_minute and fits(part, name):
                 parts[part] = name
                 break
-    dates = {"year", "month", "day"}, {"year", "day_of_year"}, {"hour", "minute"}
-    if any(each <= parts.keys() for each in dates):
-        return {part: parts[part] for part in _PARTS if part in parts}
+    if named_only or _is_whole(parts):
+        return parts
     names, order = list(sample), [part for part in _PARTS if part != "day_of_year"]
     if len(fitted) > 2 and sample.keys() >= set(fitted):
         return dict(zip(order, fitted, strict=False))

@@ -74,8 +74,8 @@ def _unpacked(path: Path) -> io.BytesIO:
         size = sum(member.file_size for member in packed.infolist())
         if size > min(2e9, max(5e7, 50 * path.stat().st_size)):  # real ones grow about tenfold
             raise ValueError(
-                f"it unpacks to {size / 1e6:,.0f} MB. The limit is 2 GB, and 50 times its own size. "
-                "Save it as CSV."
+                f"it unpacks to {size / 1e6:,.0f} MB. The limit is 2 GB, and 50 times its own "
+                "size. Save it as CSV."
             )
         shared = b"".join(packed.read(n) for n in packed.namelist() if "sharedStrings" in n)
         lengths = dict(enumerate(map(len, re.split(rb"</(?:\w+:)?si>", shared))))

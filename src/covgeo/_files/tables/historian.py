@@ -1,5 +1,6 @@
 """A historian's long table, with a line for each tag and time, as the wide table it stands for."""
 
+import functools
 import math
 import re
 from collections import Counter, defaultdict
@@ -11,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from covgeo._arrays.times import time_order
-from covgeo._files.tables.cells import FLAGS, is_missing, key, number, quantity, texts
+from covgeo._files.live import Origin
+from covgeo._files.tables.cells import FLAGS, is_missing, key, quantity, texts
 from covgeo._files.tables.clock import TIME_NAME, Clock
 from covgeo._files.tables.layout import Row
 from covgeo._files.tables.reading import Reading
@@ -53,14 +55,15 @@ def widened(
         return None
     tag = max(tags, key=lambda name: len(set(sample[name])))
     numeric = [n for n in numeric if n != tag and not re.search(r"(?i)(\b|_)id$|^column_1$", n)]
-    values = numeric or list(filter(_VALUE.fullmatch, sample))
+    values = list(filter(_VALUE.fullmatch, sample)) if _TAG.fullmatch(tag) else []
+    values = [name for name in values if name in numeric or not numeric] or numeric
     if len(values) != 1 or {key(tag), key(values[0])} & {*wanted, *map(key, named)}:
         return None
     wide = _Wide(source, clock, fitted, (tag, values[0], quality))
     if not (wide.expect([*needs, *named]) if source.is_live else wide.gather()):
         return None
     source.remark(
-        f"Read as a long table, with a column for each {tag!r}. "
+        f"Read as a long table, with a column of {values[0]!r} for each {tag!r}. "
         f"To take its lines as they are: --exclude {tag}"
     )
     return wide
@@ -80,6 +83,7 @@ class _Wide(Source):
         self._long, self._clock, self._roles = source, clock, roles
         self.separator, self.is_live = source.separator, source.is_live
         self._stored: list[_Record] = []
+        self._has_strays = False
         clock.settle()
 
     def expect(self, tags: Iterable[str]) -> bool:
@@ -101,9 +105,7 @@ class _Wide(Source):
         says_so = _TAG.fullmatch(self._roles[0]) and _VALUE.fullmatch(self._roles[1])
         if not (1 < len(tags) < count / 2 and (says_so or (shared and distinct))):
             return False
-        codes = Counter(
-            each.quality for each in records if not math.isnan(number(each.quality, None))
-        )
+        codes = Counter(each.quality for each in records if each.quality.isdecimal())
         good = self.reading.good or max(codes, key=codes.__getitem__, default=None)
         self.reading = replace(self.reading, scan=0.8 * interval, good=good)
         return self.expect(tags)
@@ -112,64 +114,55 @@ class _Wide(Source):
         def column(name: str | None) -> list[str]:
             return texts(self._long.column(block, name)) if name else [""] * len(stamps)
 
-        stamps = self._clock.stamps(self._clock.times(block)).tolist()
+        stamps = self._clock.stamps(block).tolist()
         tags, values, qualities = map(column, self._roles)
-        for row in block.broken:
-            values[row] = ""
         times = zip(*map(column, self._clock.columns), strict=True)
         lines = block.lines or [0] * len(stamps)
         records = map(_Record, stamps, tags, values, qualities, times, lines)
-        return [each for each in records if each.tag and not math.isnan(each.stamp)]
+        kept = [each for each in records if each.tag and not math.isnan(each.stamp)]
+        self._has_strays |= len(kept) < len(stamps)
+        return kept
 
-    def _arrivals(self) -> Iterator[tuple[Sequence[_Record], object]]:
+    def _arrivals(self) -> Iterator[tuple[Sequence[_Record], Origin | None]]:
         """Records in time order, with their origin. Those sorted by tag must all have come."""
-        held: list[_Record] = []
-        by_tag, origin = None if self.is_live else True, None
+        held, origin, is_by_tag = self._stored, None, None if len(self._tags) > 1 else False
         for block in self._long.blocks() if self.is_live else ():
-            held, origin = held + self._records(block), block.origin
-            if by_tag is None:
-                switches = (
-                    b.stamp < a.stamp - self.reading.scan
-                    for a, b in pairwise(held)
-                    if a.tag != b.tag
-                )
-                by_tag = (
-                    False if self.width - len(self._clock.columns) == 1 else next(switches, None)
-                )
-            if by_tag is False:
+            held, origin = [*held, *self._records(block)], block.origin
+            if is_by_tag is None:  # then the time goes back where the second tag starts
+                steps = (b.stamp - a.stamp for a, b in pairwise(held) if a.tag != b.tag)
+                is_by_tag = next((step < -self.reading.scan for step in steps), None)
+            if is_by_tag is False:
                 yield held, origin
                 held = []
-        held = _in_time_order(held)[0] if self.is_live else self._stored
-        for start in range(0, len(held), 2**16):
-            yield held[start : start + 2**16], origin
+        held = _in_time_order(held)[0] if self.is_live else held
+        for start in range(0, len(held), size := min(2**16, 4 * self.block_rows)):
+            yield held[start : start + size], origin
 
     def _blocks(self) -> Iterator[Cells]:
-        scan: dict[int, _Record] = {}
-        places, origin = defaultdict[str, int | None](), None
+        """A row is one scan. It ends when it has every tag, a tag comes again, or time moves on."""
+        scan, origin = dict[int, _Record](), None
+        place_of = functools.lru_cache(2**16)(lambda tag: self._tags.get(key(tag)))
         for records, latest in self._arrivals():
+            if self._has_strays:
+                self.remark("Lines without a tag or a time belong to no row, and were skipped.")
             if scan and origin and latest and origin.file != latest.file:
                 yield self._block_of([scan], origin)
                 scan = {}
-            scans, origin = [], latest
+            scans, origin = [scan], latest
             for record in records:
-                if record.tag not in places:
-                    places[record.tag] = self._tags.get(key(record.tag))
-                if (place := places[record.tag]) is None:
-                    continue
-                first = next(iter(scan.values()), record)
-                if place in scan or abs(record.stamp - first.stamp) > self.reading.scan:
-                    scans.append(scan)
-                    scan = {}
-                scan[place] = record
-                if len(scan) == len(self._tags):
-                    scans.append(scan)
-                    scan = {}
-            for start in range(0, len(scans), self.block_rows):
-                yield self._block_of(scans[start : start + self.block_rows], origin)
+                if (place := place_of(record.tag)) is not None:
+                    first = next(iter(scan.values()), record)
+                    if place in scan or abs(record.stamp - first.stamp) > self.reading.scan:
+                        scans.append(scan := {})
+                    scan[place] = record
+            if len(scan) == len(self._tags):
+                scans.append(scan := {})
+            if scans[:-1]:
+                yield self._block_of(scans[:-1], origin)
         if scan:
             yield self._block_of([scan], origin)
 
-    def _block_of(self, scans: Sequence[dict[int, _Record]], origin: object) -> Cells:
+    def _block_of(self, scans: Sequence[dict[int, _Record]], origin: Origin | None) -> Cells:
         rows = []
         for scan in scans:
             values = [self._value(scan[i]) if i in scan else "" for i in self._tags.values()]
@@ -188,7 +181,7 @@ class _Wide(Source):
 
 
 def _in_time_order(records: Sequence[_Record]) -> tuple[list[_Record], float]:
-    """And the usual interval of the most frequent tag. An hour that the clock repeats stays apart."""
+    """And the usual interval of the most frequent tag. A repeated hour stays apart."""
     by_tag = defaultdict(list)
     for record in records:
         by_tag[record.tag].append(record)

@@ -47,7 +47,8 @@ def separator_of(lines: Sequence[str], top: Sequence[str], needs: Sequence[str])
     def merit(separator: str) -> tuple[bool, bool, int]:
         rows = [next(csv.reader([line], delimiter=separator)) for line in lines]
         splits = 2 * sum(len(row) > 1 for row in rows) > len(rows)
-        digits = sum(len(cell.strip()) for row in rows for cell in row if readings(cell))
+        read = readings if separator == " " else lambda cell: quantity(cell)[0]
+        digits = sum(len(cell.strip()) for row in rows for cell in row if read(cell))
         if not splits:
             return False, separator == ",", 0
         return digits > 0, separator != " ", digits
@@ -231,7 +232,11 @@ def _rows_of_units(
     def lacks_time(row: Row) -> bool:
         times = "".join(text(cell) for i, cell in enumerate(row.cells) if i in timed)
         has_moved = any(TIME.search(text(cell)) for cell in row.cells[:_COLUMNS_EXAMINED])
-        return bool(timed) and not re.search(r"\d", times) and not (has_moved and _has_fractions(row.cells))
+        return (
+            bool(timed)
+            and not re.search(r"\d", times)
+            and not (has_moved and _has_fractions(row.cells))
+        )
 
     stack = list(takewhile(lambda row: lacks_time(row) or _is_units(row, data, numeric), below))
     # A row of measurements that has lost its time is still a row.

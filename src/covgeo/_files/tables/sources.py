@@ -1,7 +1,7 @@
 """An open table of any format, as blocks of cells that are read a bounded number at a time."""
 
 import functools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from covgeo._files.tables.cells import Column, readings, text
+from covgeo._files.live import Origin
+from covgeo._files.tables.cells import Column, key, readings, text
 from covgeo._files.tables.layout import Row, layout_of
 from covgeo._files.tables.reading import Reading
 from covgeo._findings import Finding, note
@@ -26,7 +27,7 @@ class Cells(NamedTuple):
     columns: Sequence[Column]
     lines: Sequence[int] = ()  # where each row is in the file, if the format has lines
     broken: Mapping[int, str] = {}  # the rows whose cells cannot be trusted, and why
-    origin: Any = None  # which file of a followed log they are from
+    origin: Origin | None = None  # which file of a followed log they are from
 
     def part(self, start: int, stop: int | None = None) -> "Cells":
         rows = range(len(self.columns[0]))[start:stop]
@@ -44,6 +45,8 @@ class Source:
     header: Sequence[Any] | None = None
     index: Sequence[str] = ()  # the columns that the file declares to be its index
     separator: str | None = None
+    titles: Sequence[Row] = ()  # above the header
+    heading: Sequence[Row] = ()  # the header, and the lines of units under it
     width = first_line = 0
     is_live = False
     _empty_line = 0  # the first one below the header whose cells are all empty
@@ -92,6 +95,13 @@ class Source:
             names[name] = index
         return names
 
+    @functools.cached_property
+    def names_by_key(self) -> dict[str, list[str]]:
+        alike = defaultdict(list)
+        for name in self.names:
+            alike[key(name)].append(name)
+        return alike
+
     def column(self, block: Cells, name: str) -> Column:
         return block.columns[self.names[name]]
 
@@ -128,14 +138,16 @@ class Source:
             )
         return rows
 
-    def _lay_out(self, rows: Sequence[Row], needs: Sequence[str]) -> Row | None:
+    def _lay_out(self, rows: Sequence[Row], needs: Sequence[str]) -> None:
         """Find the header of a table that someone may have typed, with a title or empty rows."""
         if not rows:
             raise ValueError("it is empty.")
         given = self.reading.header
         header, self.first_line, self.width, units = layout_of(rows, given, self.separator, needs)
         self.header, top = (header.cells, header.line) if header else (None, self.first_line)
-        if rows[0].line < top:
+        self.titles = [row for row in rows if row.line < top]
+        self.heading = [row for row in rows if top <= row.line < self.first_line]
+        if self.titles:
             self.remark(f"The table starts on line {top}. What is above it was skipped.")
         if given is None and header is None:
             self.remark("No header was found. If there is one, give its line: --header.")
@@ -148,7 +160,6 @@ class Source:
             )
         elif units:
             self.remark(f"Line {units[0]} was taken as part of the header.")
-        return header
 
 
 def cells_of(rows: Sequence[Row], width: int, broken: Mapping[int, str]) -> Cells:
@@ -158,7 +169,7 @@ def cells_of(rows: Sequence[Row], width: int, broken: Mapping[int, str]) -> Cell
     ragged = {
         i: f"it has more cells than the table's {width} columns"
         for i, row in enumerate(rows)
-        if any(map(text, row.cells[width:]))
+        if len(row.cells) > width and any(map(text, row.cells[width:]))
     }
-    columns = list(np.fromiter(cells, object).reshape(-1, width).T)
+    columns: Any = np.fromiter(cells, object).reshape(-1, width).T
     return Cells(columns, [row.line for row in rows], {**ragged, **broken})
