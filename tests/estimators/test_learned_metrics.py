@@ -3,6 +3,7 @@ import pytest
 import scipy.linalg
 import scipy.optimize
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import pdist
 from sklearn.datasets import load_digits, load_wine
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
@@ -57,7 +58,7 @@ def test_three_neighbours_on_wine_reach_the_target(metric, least):
 @pytest.mark.parametrize(
     ("metric", "least"),
     [
-        (TraceRatioMetric(), 0.9),
+        (TraceRatioMetric(), 0.98),
         (TraceRatioMetric(16, ridge=1), 0.9),
         (LargeMarginMetric(16), 0.96),
     ],
@@ -66,6 +67,56 @@ def test_rank_deficient_digits_work_and_constant_pixels_get_no_weight(metric, le
     X, y = load_digits(return_X_y=True)
     assert accuracy([metric], X, y) >= least
     assert_allclose(metric.components_[:, X.std(axis=0) == 0], 0, atol=1e-10)
+
+
+def hints(y, kind):
+    pairs = np.random.default_rng(0).integers(len(y), size=(3 * len(y), 2))
+    same = y[pairs[:, 0]] == y[pairs[:, 1]]
+    return (
+        {"y": y} if kind == "classes" else {"must_link": pairs[same], "cannot_link": pairs[~same]}
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["classes", "pairs"])
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize(("load", "gain"), [(load_digits, -0.01), (load_wine, 0.15)])
+def test_the_default_does_no_harm_on_pixels_and_mends_mixed_units(metric, kind, load, gain):
+    X, y = load(return_X_y=True)
+    train, test, known, truth = train_test_split(X, y, test_size=0.3, stratify=y, random_state=0)
+    learned = metric().fit(train, **hints(known, kind)).transform
+    before, after = (
+        KNeighborsClassifier(3).fit(mapped(train), known).score(mapped(test), truth)
+        for mapped in (np.asarray, learned)
+    )
+    assert after - before >= gain
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_with_too_little_to_hold_out_the_default_is_the_euclidean_distance(metric, wine):
+    X = wine[0]
+    Z = metric().fit_transform(X, must_link=[[0, 1]], cannot_link=[[0, 99]])
+    ratios = pdist(Z) / pdist(X)
+    assert_allclose(ratios, ratios[0])
+
+
+def test_the_default_large_margin_is_the_blend_that_it_reports():
+    X, y = load_wine(return_X_y=True)
+    metric = LargeMarginMetric(n_steps=200).fit(X, y)
+    learned, plain = (
+        pdist(LargeMarginMetric(13, n_steps=200).fit_transform(X, y)) ** 2,
+        pdist(X) ** 2,
+    )
+    share, found = metric.euclidean_share_, pdist(metric.transform(X)) ** 2
+    assert 0 < share < 1
+    assert_allclose(found, (1 - share) * learned + share * plain * learned.sum() / plain.sum())
+    alike = pdist(y[:, None]) == 0
+    assert (
+        np.mean(found[alike] < metric.threshold_)
+        > 0.75
+        > 0.25
+        > np.mean(found[~alike] < metric.threshold_)
+    )
 
 
 @pytest.mark.parametrize("d", [1, 6, 13])
@@ -135,7 +186,7 @@ def test_a_far_outlier_does_not_blow_up_the_descent(rng):
     X, y = rng.normal(size=(20_000, 3)), np.arange(20_000) % 2
     X[:, 0] += 6 * y
     X[0, 1] = 1e7
-    metric = LargeMarginMetric().fit(X, must_link=[[0, 2], [1, 3]], cannot_link=[[1, 2]])
+    metric = LargeMarginMetric(3).fit(X, must_link=[[0, 2], [1, 3]], cannot_link=[[1, 2]])
     assert np.abs(metric.transform(X[:4])).max() < 100
 
 
@@ -167,8 +218,9 @@ def test_a_few_pairs_with_duplicates_find_the_one_useful_feature(rng, metric):
 
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("unit", [1e-170, 1e170])
-def test_a_common_unit_does_not_change_the_shape_of_the_metric(wine, metric, unit):
-    plain, scaled = (metric(3).fit(wine[0] * u, wine[1]).components_ for u in (1, unit))
+@pytest.mark.parametrize("d", [3, pytest.param(None, marks=pytest.mark.slow)])
+def test_a_common_unit_does_not_change_the_shape_of_the_metric(wine, metric, unit, d):
+    plain, scaled = (metric(d).fit(wine[0] * u, wine[1]).components_ for u in (1, unit))
     assert_allclose(scaled / scaled.max(), plain / plain.max(), atol=1e-8)
 
 

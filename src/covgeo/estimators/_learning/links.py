@@ -1,17 +1,13 @@
 """Which rows belong together and which do not, from class labels or from lists of pairs."""
 
-from typing import Protocol, Self
+from typing import Protocol
 
 import numpy as np
 import scipy.sparse
 from scipy.sparse.csgraph import connected_components
-from sklearn.utils import Tags
 
-from covgeo._arrays.checks import check_count
 from covgeo._arrays.coercion import ArrayLike
 from covgeo._runtime.pool import spans
-from covgeo.estimators._base import fits
-from covgeo.estimators._linear_map import LinearMap, labelled_rows, rounding_of, training_rows
 
 _TILE = 4096
 
@@ -116,58 +112,3 @@ def about_means(X: np.ndarray, groups: np.ndarray) -> np.ndarray:
     rows = X - X[first[groups]]  # equal rows now cancel exactly
     members = scipy.sparse.csr_array((1 / sizes[groups], (groups, np.arange(len(X)))))
     return rows - (members @ rows)[groups]
-
-
-class LearnedMetric(LinearMap):
-    """A Mahalanobis distance |Wᵀ(x - y)| that brings must-link pairs close."""
-
-    n_components: int | None
-
-    @fits
-    def fit(
-        self,
-        X: ArrayLike,
-        y: ArrayLike | None = None,
-        *,
-        must_link: ArrayLike | None = None,
-        cannot_link: ArrayLike | None = None,
-    ) -> Self:
-        """Learn from the classes of rows, or from two kinds of pairs instead.
-
-        Parameters
-        ----------
-        X : array of shape (n, D)
-        y : array of shape (n,), optional
-            All pairs within a class must link, and all others cannot.
-        must_link, cannot_link : integer arrays of shape (pairs, 2), optional
-            Row numbers of X, from 0. A pair that is listed twice counts twice.
-
-        Returns
-        -------
-        self
-        """
-        if self.n_components is not None:
-            check_count(self.n_components, "n_components, if not None,")
-        alike: Links
-        unlike: Links
-        if must_link is None and cannot_link is None:
-            rows, classes, codes = labelled_rows(self, X, y)
-            if len(classes) == len(rows):
-                raise ValueError("No two rows share a class. Give some class a second row.")
-            alike, unlike = SameClass(codes), OtherClass(codes)
-        elif y is not None or must_link is None or cannot_link is None:
-            raise ValueError("Give either the classes y, or both must_link and cannot_link.")
-        else:
-            rows = training_rows(self, X)
-            alike = Listed(must_link, "must_link", len(rows))
-            unlike = Listed(cannot_link, "cannot_link", len(rows))
-        self._learn(rows, rounding_of(X), alike, unlike)
-        return self
-
-    def _learn(self, X: np.ndarray, rounding: float, alike: Links, unlike: Links) -> None:
-        raise NotImplementedError
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
-        return tags

@@ -1,20 +1,34 @@
 """The trace-ratio metric."""
 
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 
 from covgeo._errors import stopped_short
+from covgeo._runtime.pool import serial
 from covgeo.estimators._base import fields
-from covgeo.estimators._learning.links import LearnedMetric, Links, about_means
+from covgeo.estimators._learning.links import about_means
+from covgeo.estimators._learning.metric import LearnedMetric
+from covgeo.estimators._learning.supervision import Fold, Supervision, plainest_of_the_best
 from covgeo.grassmann._engine import (
     above_rounding,
     centred,
     check_ranks,
     leading_directions,
+    pca_basis,
     with_fixed_signs,
 )
 
 _TOLERANCE = 1e-12
 _MAX_STEPS = 100
+_WIDTHS = 0.75, 0.5, 0.25  # as shares of the rank
+_MOST_DIRECTIONS = 128  # principal ones, among which a chosen projection lies
+
+
+def _with_the_given_ridge(state: dict[str, Any]) -> dict[str, Any]:
+    ridge = (state["parameters"] | state.get("fitted_with", {})).get("ridge", 0.0)
+    return state | {"fitted": state["fitted"] | {"ridge_": ridge}}
 
 
 class TraceRatioMetric(LearnedMetric):
@@ -25,11 +39,12 @@ class TraceRatioMetric(LearnedMetric):
     Parameters
     ----------
     n_components : int, optional
-        The width d of W. The default is half the rank, since at the full rank the distance is the
-        Euclidean one.
+        The width d of W. By default it is chosen on held-out rows or pairs. Unless a projection is
+        clearly better there, it is the full rank, at which the distance is the Euclidean one.
     ridge : float, default 0
         The maximum favours directions that hardly vary, such as the corner pixels of images. This
-        multiple of Sw's mean eigenvalue is added to Sw, which stops that: try 0.1 to 1.
+        multiple of Sw's mean eigenvalue is added to Sw, which stops that. With both defaults, a
+        ridge of 1 is tried as well.
 
     Attributes
     ----------
@@ -37,6 +52,8 @@ class TraceRatioMetric(LearnedMetric):
         Wᵀ, with the best direction first.
     ratio_ : float
         The maximum. It is infinite when d directions make every must-link pair coincide.
+    ridge_ : float
+        The ridge that was used.
 
     Notes
     -----
@@ -56,35 +73,82 @@ class TraceRatioMetric(LearnedMetric):
     array([[1., 0.]])
     """
 
-    _fields = fields("components_", "ratio_", columns="_columns")
+    _fields = fields("components_", "ratio_", "ridge_", columns="_columns")
+    _migrations = (_with_the_given_ridge,)
 
     def __init__(self, n_components: int | None = None, *, ridge: float = 0.0) -> None:
         self.n_components = n_components
         self.ridge = ridge
 
-    def _learn(self, X: np.ndarray, rounding: float, alike: Links, unlike: Links) -> None:
+    @serial()  # a choice must not turn on the rounding that differs between thread counts
+    def _learn(self, X: np.ndarray, rounding: float, supervision: Supervision) -> None:
         if not 0 <= self.ridge < np.inf:
             raise ValueError(f"ridge must be a finite number of at least 0, not {self.ridge!r}.")
-        given, X = X, centred(X)
-        # Ranks come from the rows, since the scatter matrices have lost half the digits.
-        joined = about_means(X, alike.groups())
-        span = leading_directions(
-            np.vstack([joined, about_means(X, unlike.groups())]), min(len(X) - 1, X.shape[1]) or 1
-        )
-        span = above_rounding(given, span, rounding)
-        check_ranks(self.n_components or 1, "n_components", data=span)
-        d = self.n_components or (span.shape[1] + 1) // 2
-        rows = X @ span
-        between, within = unlike.scatter(rows), alike.scatter(rows)
-        within[np.diag_indices_from(within)] += self.ridge * within.diagonal().mean()
-
-        varying = span.T @ leading_directions(joined, span.shape[1])
-        if d <= span.shape[1] - varying.shape[1] and not (self.ridge and varying.size):
-            still = np.linalg.qr(varying, mode="complete").Q[:, varying.shape[1] :]
-            directions, self.ratio_ = still @ _top(still.T @ between @ still, d), np.inf
+        rows = centred(X)
+        if self.n_components is None:
+            span, d, self.ridge_ = self._choose(rows, X, rounding, supervision)
         else:
-            directions, self.ratio_ = _best_ratio(between, within, d)
-        self.components_ = with_fixed_signs(span @ directions).T.copy()
+            span = above_rounding(X, _differing(rows, supervision), rounding)
+            d, self.ridge_ = self.n_components, self.ridge
+            check_ranks(d, "n_components", data=span)
+        directions, self.ratio_ = _Problem(rows, span, supervision).solve(d, self.ridge_)
+        self.components_ = with_fixed_signs(directions).T.copy()
+
+    def _choose(
+        self, rows: np.ndarray, given: np.ndarray, rounding: float, supervision: Supervision
+    ) -> tuple[np.ndarray, int, float]:
+        """The directions to search in, the width and the ridge."""
+        whole = above_rounding(given, pca_basis(given, rows.shape[1]), rounding)
+        check_ranks(1, "n_components", data=whole)
+        leading = whole[:, :_MOST_DIRECTIONS]
+        scores = rows @ leading
+        ridges = (self.ridge,) if self.ridge else (1.0, 0.0)
+        settings = [(share, ridge) for share in _WIDTHS for ridge in ridges]
+
+        def candidates(fold: Fold) -> Iterator[np.ndarray]:
+            known = scores[fold.rows]
+            if not (span := _differing(known, fold.supervision)).size:
+                return
+            yield rows[fold.sample]
+            problem = _Problem(known, span, fold.supervision)
+            for share, ridge in settings:
+                yield scores[fold.sample] @ problem.solve(_width(share, span), ridge)[0]
+
+        if not (chosen := plainest_of_the_best(supervision, candidates)):
+            return whole, whole.shape[1], self.ridge
+        (share, ridge), span = settings[chosen - 1], leading @ _differing(scores, supervision)
+        return span, _width(share, span), ridge
+
+
+def _width(share: float, span: np.ndarray) -> int:
+    return max(1, round(share * span.shape[1]))
+
+
+def _differing(X: np.ndarray, supervision: Supervision) -> np.ndarray:
+    """The directions in which some pair differs.
+
+    Ranks come from the rows, since the scatter matrices have lost half the digits.
+    """
+    gaps = [about_means(X, links.groups()) for links in (supervision.alike, supervision.unlike)]
+    return leading_directions(np.vstack(gaps), min(len(X) - 1, X.shape[1]) or 1)
+
+
+class _Problem:
+    """The scatter matrices within a span, to be solved for any width and ridge."""
+
+    def __init__(self, X: np.ndarray, span: np.ndarray, supervision: Supervision) -> None:
+        self.span, rows, alike = span, X @ span, supervision.alike
+        self.between, self.within = supervision.unlike.scatter(rows), alike.scatter(rows)
+        self.varying = leading_directions(about_means(X, alike.groups()) @ span, span.shape[1])
+
+    def solve(self, d: int, ridge: float) -> tuple[np.ndarray, float]:
+        size, rank = self.varying.shape
+        if d <= size - rank and not (ridge and rank):
+            still = np.linalg.qr(self.varying, mode="complete").Q[:, rank:]
+            return self.span @ still @ _top(still.T @ self.between @ still, d), np.inf
+        within = self.within + ridge * self.within.diagonal().mean() * np.eye(size)
+        directions, ratio = _best_ratio(self.between, within, d)
+        return self.span @ directions, ratio
 
 
 def _best_ratio(between: np.ndarray, within: np.ndarray, d: int) -> tuple[np.ndarray, float]:
