@@ -108,10 +108,17 @@ class _Derivative(Primitive):
 
 
 def _first(f: ScalarFunction, values: Array, bases: Array, vectors: Array) -> Array:
-    loewner, n = f.loewner(values), values.shape[-1]
+    return symmetric_in_basis(bases, f.loewner(values), vectors)
+
+
+def symmetric_in_basis(bases: Array, multipliers: Array, vectors: Array) -> Array:
+    """`in_basis` on raw arrays, for symmetric multipliers and the symmetric part of `vectors`."""
+    n = bases.shape[-1]
     if not (kernel := kernel_for("in_basis", bases, math.prod(bases.shape[:-2]))):
-        return symmetrized(in_basis(bases, loewner, vectors))
-    inputs = namespace(bases).broadcast_arrays(bases, loewner, vectors)
+        return symmetrized(in_basis(bases, multipliers, vectors))
+    inputs = bases, multipliers, vectors
+    if not bases.shape == multipliers.shape == vectors.shape:
+        inputs = namespace(bases).broadcast_arrays(*inputs)
     out = empty(inputs[0].shape, bases)
     kernel(*(contiguous(as_stack(each)) for each in inputs), as_stack(out), workspace(n, n * n))
     return out

@@ -10,7 +10,8 @@ from covgeo._errors import needs_extra as _needs_extra
 with _needs_extra("torch", "covgeo.nn"):
     from covgeo.nn._charts import LogCholesky, LogEig
     from covgeo.nn._layers import BiMap, CovariancePooling, ReEig
-    from covgeo.nn._normalization import SPDBatchNorm, SPDParameter
+    from covgeo.nn._normalization import SPDBatchNorm
+    from covgeo.nn._parameter import SPDParameter
 
 __all__ = [
     "BiMap",

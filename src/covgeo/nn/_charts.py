@@ -9,7 +9,7 @@ from covgeo._linalg.factor import as_points
 from covgeo._linalg.layout import lower_layout, symmetric_layout
 from covgeo._linalg.scalar import LOG
 from covgeo._linalg.spectral import spectral
-from covgeo.nn._layer import eager, narrowed
+from covgeo.nn._layer import eager
 from covgeo.spd._engine import log_cholesky_chart
 
 
@@ -23,10 +23,10 @@ class _Chart(nn.Module):
         self.flatten = flatten
         self.register_buffer("_cast", torch.empty(0), persistent=False)
 
-    def _returned(self, chart: Tensor, X: Tensor) -> Tensor:
+    def _dtype(self, X: Tensor) -> torch.dtype:
         if self._cast.element_size() < 4:
-            return in_dtype_of(chart, [self._cast])
-        return narrowed(chart, X)
+            return self._cast.dtype
+        return torch.promote_types(X.dtype, torch.float32)
 
 
 class LogEig(_Chart):
@@ -69,7 +69,7 @@ class LogEig(_Chart):
         matrices, source = as_matrices(X, "X")
         logs = finite(spectral(matrices, LOG, source), "The logarithm")
         chart = symmetric_layout(X.shape[-1]).vectorize(logs) if self.flatten else logs
-        return self._returned(chart, X)
+        return chart.to(self._dtype(X))  # a logarithm fits any
 
 
 class LogCholesky(_Chart):
@@ -111,4 +111,5 @@ class LogCholesky(_Chart):
             In half precision if the layer has been cast to it.
         """
         chart = log_cholesky_chart(as_points(X, "X"))
-        return self._returned(lower_layout(X.shape[-1]).pack(chart) if self.flatten else chart, X)
+        chart = lower_layout(X.shape[-1]).pack(chart) if self.flatten else chart
+        return in_dtype_of(chart, [X.new_empty(0, dtype=self._dtype(X))])

@@ -7,17 +7,29 @@ from typing import Any, ClassVar, Self, cast
 import torch
 from torch import Tensor, nn
 
-from covgeo._arrays.coercion import Function, in_dtype_of
+from covgeo._arrays.checks import (
+    Source,
+    as_matrices,
+    check_count,
+    diagonal,
+    greatest,
+    least,
+    symmetric,
+)
+from covgeo._arrays.coercion import Function, in_double, in_dtype_of, namespace, precision, raw
 from covgeo._arrays.tensors import check_one_device, eagerly
+from covgeo._linalg.factor import factor
 from covgeo.spd._engine import check_cone
+
+_TINY = 1e-36  # variances above this keep their digits in float32
 
 
 def eager(forward: Function) -> Function:
     """`torch.compile` runs this method as it is, and tracing refuses it."""
 
     @functools.wraps(forward)
-    def wrapper(self: nn.Module, X: Tensor) -> Tensor:
-        return eagerly(forward, self, X)
+    def wrapper(*args: Any, **kwargs: Any) -> Tensor:
+        return eagerly(forward, *args, **kwargs)
 
     return cast(Function, wrapper)
 
@@ -27,8 +39,30 @@ def at_least_single(values: Tensor) -> Tensor:
 
 
 def narrowed(result: Tensor, X: Tensor) -> Tensor:
-    """A float64 result in the dtype of the input X, or in float32 if that is narrower."""
+    """Float64 matrices in the dtype of the input X, or in float32 if that is narrower."""
+    if X.dtype == torch.float64:
+        return result
+    if X.is_floating_point():
+        values = raw(single := result.float(), mapped=True)
+        if least(diagonal(values)) > _TINY and namespace(values).isfinite(values).all():
+            return single
     return in_dtype_of(result, [at_least_single(X.new_empty(0))])
+
+
+def congruent(frames: Tensor, matrices: Tensor) -> Tensor:
+    """F S Fᵀ, exactly symmetric. With F on the right of both, one F makes them two large products."""
+    right = frames.mT if frames.shape[:-2].numel() > 1 else frames.reshape(frames.shape[-2:]).mT
+    half = (matrices @ right).mT @ (right / 2)
+    return half + half.mT
+
+
+def symmetric_input(X: Tensor) -> Tensor:
+    """`as_symmetric`. What a layer gives is exactly so, which is quicker to see than nearly so."""
+    matrices, source = as_matrices(X, "X")
+    values = raw(X if X.dtype == torch.float32 else matrices, mapped=True)
+    if (values == values.mT).all() and namespace(values).isfinite(values).all():
+        return matrices
+    return symmetric(matrices, source)
 
 
 def _name(layer: nn.Module) -> str:
@@ -36,13 +70,27 @@ def _name(layer: nn.Module) -> str:
 
 
 def definite(result: Tensor, layer: nn.Module, advice: str) -> Tensor:
+    """`check_cone`, which is slow to start and so is kept for what a factorisation leaves in doubt."""
+    values = raw(result, mapped=True)
+    condition = greatest(factor(in_double(values)).condition)
+    if condition * Source("", (), precision(values)).singular_below(values.shape[-1]) < 1:
+        return result
     return check_cone(result, f"The output of {_name(layer)}", advice)
 
 
-def check_input(X: Tensor, order: int, state: Tensor, layer: nn.Module) -> None:
+def axis(size: int | None, name: str) -> tuple[int, ...]:
+    """The shape of an axis that a layer may have."""
+    if size is None:
+        return ()
+    check_count(size, f"{name}, if not None,")
+    return (size,)
+
+
+def check_input(X: Tensor, shape: tuple[int, ...], state: Tensor, layer: nn.Module) -> None:
     name = _name(layer)
-    if X.shape[-2:] != (order, order):
-        raise ValueError(f"This {name} takes (..., {order}, {order}), not {tuple(X.shape)}.")
+    if X.shape[-len(shape) :] != shape:
+        wanted = ", ".join(map(str, shape))
+        raise ValueError(f"This {name} takes (..., {wanted}), not {tuple(X.shape)}.")
     check_one_device({"X": X, f"this {name}": state})
 
 

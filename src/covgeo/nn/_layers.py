@@ -3,16 +3,29 @@
 import torch
 from torch import Tensor, nn
 
-from covgeo._arrays.checks import as_symmetric, first_flagged
-from covgeo._arrays.coercion import anywhere, as_real, raw
+from covgeo._arrays.checks import diagonal, first_flagged
+from covgeo._arrays.coercion import as_real, raw
 from covgeo._errors import NotPositiveDefiniteError, warn
 from covgeo._linalg.euclidean import norm
 from covgeo._linalg.factor import as_points
+from covgeo._linalg.frechet import Spectrum, derivative
 from covgeo._linalg.scalar import at_least
-from covgeo._linalg.spectral import congruence, spectral
+from covgeo._linalg.spectral import spectrum
 from covgeo.covariance._engine import check_settings, estimate
-from covgeo.nn._layer import at_least_single, check_input, definite, eager, narrowed
+from covgeo.nn._layer import (
+    at_least_single,
+    axis,
+    check_input,
+    congruent,
+    definite,
+    eager,
+    narrowed,
+    symmetric_input,
+)
 from covgeo.nn._orthonormal import OrthonormalRows
+
+_UNLIKE = 1e3  # variances nearer than this are in one unit
+_SURVIVES = 1e-5  # a floor above this outlasts rounding to float32
 
 
 class CovariancePooling(nn.Module):
@@ -83,10 +96,12 @@ class BiMap(nn.Module):
         The order of the input.
     out_features : int
         The order of the output, at most `in_features`.
+    bands : int, optional
+        The length of an axis before the matrices, each place of which gets a W of its own.
 
     Attributes
     ----------
-    weight : tensor of shape (out_features, in_features)
+    weight : tensor of shape ([bands,] out_features, in_features)
         W. A parametrization keeps its rows orthonormal under any optimiser.
 
     Notes
@@ -107,18 +122,20 @@ class BiMap(nn.Module):
             [0., 4.]])
     """
 
-    def __init__(self, in_features: int, out_features: int) -> None:
+    def __init__(self, in_features: int, out_features: int, *, bands: int | None = None) -> None:
         super().__init__()
         if not 1 <= out_features <= in_features:
             raise ValueError(
                 f"out_features must be from 1 to in_features, {in_features}, not {out_features}: "
                 "a larger output would be singular."
             )
-        self.in_features, self.out_features = in_features, out_features
-        wide = at_least_single(torch.empty(out_features, in_features))  # QR needs that
-        self.weight = nn.Parameter(nn.init.orthogonal_(wide).to(torch.get_default_dtype()))
-        rows = OrthonormalRows(out_features, in_features)
-        nn.utils.parametrize.register_parametrization(self, "weight", rows)
+        self.in_features, self.out_features, self.bands = in_features, out_features, bands
+        shape = *axis(bands, "bands"), out_features, in_features
+        wide = at_least_single(torch.empty(shape))  # QR needs that
+        for each in wide.view(-1, out_features, in_features):
+            nn.init.orthogonal_(each)
+        self.weight = nn.Parameter(wide.to(torch.get_default_dtype()))
+        nn.utils.parametrize.register_parametrization(self, "weight", OrthonormalRows(shape))
 
     @eager
     def forward(self, X: Tensor) -> Tensor:
@@ -126,28 +143,31 @@ class BiMap(nn.Module):
 
         Parameters
         ----------
-        X : tensor of shape (..., in_features, in_features)
+        X : tensor of shape (..., [bands,] in_features, in_features)
             Symmetric matrices, which may be singular.
 
         Returns
         -------
-        tensor of shape (..., out_features, out_features)
+        tensor of shape (..., [bands,] out_features, out_features)
         """
         weight = self.weight
-        check_input(X, self.in_features, weight, self)
-        result = narrowed(congruence(weight.double(), as_symmetric(X, "X")), X)
-        try:
-            advice = "Mixing has rounded the faint channels away: put SPDBatchNorm before it."
-            definite(result, self, advice)
-        except NotPositiveDefiniteError as error:
-            # No error, since a ReEig may follow, to which the lost eigenvalues do not matter.
-            if _is_definite(X):
-                warn(str(error))
+        check_input(X, (*weight.shape[:-2], self.in_features, self.in_features), weight, self)
+        result = narrowed(congruent(weight.double(), matrices := symmetric_input(X)), X)
+        variances = diagonal(raw(matrices, mapped=True))
+        if (variances[..., None] > _UNLIKE * variances[..., None, :]).any():
+            try:
+                advice = "Mixing has rounded the faint channels away: put SPDBatchNorm before it."
+                definite(result, self, advice)
+            except NotPositiveDefiniteError as error:
+                # No error, since a ReEig may follow, to which the lost eigenvalues do not matter.
+                if _is_definite(X):
+                    warn(str(error))
         return result
 
     def extra_repr(self) -> str:
         """The sizes, as `print(layer)` shows them."""
-        return f"{self.in_features}, {self.out_features}"
+        bands = f", bands={self.bands}" if self.bands else ""
+        return f"{self.in_features}, {self.out_features}{bands}"
 
 
 def _is_definite(X: Tensor) -> bool:
@@ -203,13 +223,22 @@ class ReEig(nn.Module):
         tensor of shape (..., n, n)
             Positive definite matrices.
         """
-        matrices = as_symmetric(X, "X")
-        scale = norm(matrices.flatten(-2))[..., None, None]
-        if anywhere(scale == 0):
-            zero = first_flagged("X", raw(scale[..., 0, 0] == 0, mapped=True))
-            raise ValueError(f"{zero} is zero, so it has no scale for the floor.")
-        result = narrowed(spectral(matrices / scale, at_least(self.floor)) * scale, X)
-        return definite(result, self, "Raise the floor.")
+        matrices = symmetric_input(X)
+        at = spectrum(matrices, positive=False)
+        sizes = norm(values := raw(at.values, mapped=True))
+        if not sizes.all():
+            raise ValueError(
+                f"{first_flagged('X', sizes == 0)} is zero, so it has no scale for the floor."
+            )
+        if (values < self.floor * sizes[..., None]).any():
+            unit = at.values.abs().amax(-1)[..., None, None]  # which keeps the squares in range
+            floors = self.floor * unit * torch.linalg.matrix_norm(matrices / unit, keepdim=True)
+            lift = floors * torch.eye(X.shape[-1], device=X.device)
+            # max(Λ, c) = max(Λ - c, 0) + c
+            above = Spectrum(matrices - lift, at.values - floors.detach()[..., 0], at.bases)
+            matrices = derivative(at_least(0.0), above) + lift
+        result = narrowed(matrices, X)
+        return result if self.floor > _SURVIVES else definite(result, self, "Raise the floor.")
 
     def extra_repr(self) -> str:
         """The floor, as `print(layer)` shows it."""

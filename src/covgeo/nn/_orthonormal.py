@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from covgeo._arrays.coercion import identity
 from covgeo.nn._layer import DoubleBuffers
 
 
@@ -17,29 +16,33 @@ class OrthonormalRows(DoubleBuffers):
     base: Tensor
     _double = ("base",)
 
-    def __init__(self, rows: int, columns: int) -> None:
+    def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
-        self.shape = rows, columns
-        self.register_buffer("base", torch.eye(columns, dtype=torch.float64))
+        self.shape = shape
+        self.register_buffer("base", torch.empty(0))  # until registering calls `right_inverse`
 
     def forward(self, X: Tensor) -> Tensor:
-        rows, columns = self.shape
+        *_, rows, columns = self.shape
         lower = torch.nn.functional.pad(self._tall(X).double().tril(), (0, columns - rows))
-        half, eye = (lower - lower.mT) / 2, identity(lower)
-        turn = torch.linalg.solve(eye - half, (eye + half)[:, :rows])
+        half, eye = (lower - lower.mT) / 2, torch.eye(columns, device=X.device)
+        turn = torch.linalg.solve(eye - half, (eye + half)[..., :rows])
         return self._tall(self.base.double() @ turn).to(X.dtype)
 
     def _tall(self, matrix: Tensor) -> Tensor:
         """To and from the weight's vectors as columns. A square weight is left as it is."""
-        return matrix.mT if self.shape[0] < self.shape[1] else matrix
+        return matrix.mT if self.shape[-2] < self.shape[-1] else matrix
 
     @torch.no_grad()
     def right_inverse(self, weight: Tensor) -> Tensor:
         """Complete the rows of `weight` to a base, at which the skew matrix is zero."""
-        rows, columns = self.shape
+        *bands, rows, columns = self.shape
         if weight.shape != self.shape:
             raise ValueError(f"The weight must be {self.shape}, not {tuple(weight.shape)}.")
-        others = torch.randn(columns, columns - rows, dtype=weight.dtype, device=weight.device)
-        base, triangle = torch.linalg.qr(torch.cat([self._tall(weight), others], dim=1).double())
-        self.base = torch.where(triangle.diagonal() < 0, -base, base).contiguous()
-        return -torch.eye(rows, columns, dtype=weight.dtype, device=weight.device)
+        others = weight.new_empty(*bands, columns, columns - rows).normal_()
+        base, triangle = torch.linalg.qr(torch.cat([self._tall(weight), others], dim=-1).double())
+        self.base = torch.where(
+            triangle.diagonal(0, -2, -1)[..., None, :] < 0, -base, base
+        ).contiguous()
+        return -torch.eye(rows, columns, dtype=weight.dtype, device=weight.device).repeat(
+            *bands, 1, 1
+        )

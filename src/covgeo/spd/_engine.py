@@ -23,6 +23,7 @@ from covgeo.spd._inputs import as_any_set, as_set, normalized, shares
 from covgeo.spd._neighbors import Index
 from covgeo.spd._search import keep_nearest
 from covgeo.spd._tangent import Tangent
+from covgeo.spd.metrics._airm.whiteners import Whiteners
 from covgeo.spd.metrics._averaging import TOLERANCE, TOO_UNLIKE, Averaging
 from covgeo.spd.metrics._divergence import Divergence
 from covgeo.spd.metrics._table import METRICS, name_of, resolve, riemannian
@@ -36,6 +37,7 @@ __all__ = [
     "Index",
     "Space",
     "Tangent",
+    "Whiteners",
     "as_any_set",
     "as_set",
     "averaged",

@@ -148,7 +148,7 @@ class _Balance:
         hessian = self.weights * stiffness(abs(self.logs[:, :, None] - self.logs[:, None, :]))
         # Its squares must not underflow, whatever the units of the loss.
         scale = float(abs(force).max()) or 1.0
-        return scale * _conjugate_gradients(
+        return scale * conjugate_gradients(
             lambda v: in_basis(self.bases, hessian, v).sum(0), force / scale
         )
 
@@ -179,12 +179,14 @@ class _MeanPushforward(FirstDerivative, Looped):
         return congruence(L, balance.response(symmetrized(forces.sum(0))))
 
 
-def _conjugate_gradients(apply: Callable[[Array], Array], target: Array) -> Array:
+def conjugate_gradients(
+    apply: Callable[[Array], Array], target: Array, tolerance: float = 1e-12
+) -> Array:
     """The Hessian's eigenvalues lie between 1 and the spread of the points, so this is quick."""
     solution, residual, direction = 0 * target, target, target
     size = first = float((target * target).sum())
     for _ in range(_MOST_CONJUGATE_STEPS):
-        if not size > 1e-24 * first:
+        if not size > tolerance**2 * first:
             return solution
         image = apply(direction)
         stride = size / float((direction * image).sum())
