@@ -10,7 +10,12 @@ from covgeo._runtime.pool import serial
 from covgeo.estimators._base import fields
 from covgeo.estimators._learning.links import about_means
 from covgeo.estimators._learning.metric import LearnedMetric
-from covgeo.estimators._learning.supervision import Fold, Supervision, plainest_of_the_best
+from covgeo.estimators._learning.supervision import (
+    ByClasses,
+    Fold,
+    Supervision,
+    plainest_of_the_best,
+)
 from covgeo.grassmann._engine import (
     above_rounding,
     centred,
@@ -103,7 +108,9 @@ class TraceRatioMetric(LearnedMetric):
         leading = whole[:, :_MOST_DIRECTIONS]
         scores = rows @ leading
         ridges = (self.ridge,) if self.ridge else (1.0, 0.0)
-        settings = [(share, ridge) for share in _WIDTHS for ridge in ridges]
+        # Pairs cannot show what a narrow projection does to the nearest neighbours.
+        widths = _WIDTHS if isinstance(supervision, ByClasses) else _WIDTHS[:1]
+        settings = [(share, ridge) for share in widths for ridge in ridges]
 
         def candidates(fold: Fold) -> Iterator[np.ndarray]:
             known = scores[fold.rows]
