@@ -80,9 +80,9 @@ def test_a_trigger_channel_and_the_options_reach_the_decoder(cli):
 def test_files_of_epochs_are_fitted_and_predicted(cli):
     raw = session().filter(8, 32, verbose="error")
     epochs = mne.Epochs(raw, tmin=0, tmax=1.9, baseline=None, preload=True, verbose="error")
-    np.savez("a.npz", epochs=epochs.get_data(), labels=labels(raw), ch_names=CHANNELS)
+    np.savez("a.npz", epochs=epochs.get_data(), cue=labels(raw), ch_names=CHANNELS)
     np.savez("b.npz", epochs=epochs.get_data()[:, ::-1], ch_names=CHANNELS[::-1], sfreq=RATE)
-    fit = ["decode", "fit", "a.npz", "--paradigm", "imagery", "-o", "model"]
+    fit = ["decode", "fit", "a.npz", "--labels", "cue", "--paradigm", "imagery", "-o", "model"]
     assert "--rate" in cli(*fit).stderr and cli(*fit, "--rate", RATE).exit_code == 0
     for name, known in (write(epochs, "c-epo.fif"), labels(raw)), ("b.npz", [""] * 40):
         cli("decode", "predict", "model", name, "-o", "out.csv")

@@ -16,7 +16,14 @@ from covgeo._files.streams import STANDARD
 from covgeo.cli._outputs import check_outputs
 from covgeo.cli._shell import JsonFlag, guarded, print_json, say
 from covgeo.cli._table_options import check_csv_name
-from covgeo.cli._trials import ChannelOption, RateOption, StreamOption
+from covgeo.cli._trials import (
+    ArrayOption,
+    AxesOption,
+    ChannelOption,
+    LabelsOption,
+    RateOption,
+    StreamOption,
+)
 
 command = typer.Typer(help="Decode EEG: fit, then predict or stream.", no_args_is_help=True)
 
@@ -77,6 +84,9 @@ def fit(
         bool, Option("--recenter", help="For imagery: follow each session with a running mean.")
     ] = False,
     channel: ChannelOption = None,
+    array: ArrayOption = None,
+    labels: LabelsOption = None,
+    axes: AxesOption = None,
     rate: RateOption = None,
     stream: StreamOption = None,
     as_json: JsonFlag = False,
@@ -96,8 +106,9 @@ def fit(
         channels=_names(channel),
         recenter=recenter,
     )
+    reading = {"names": (array, labels, axes), "rate": rate, "stream": stream}
     with spelling(**_FLAGS):
-        summary = fit_decoder(decoder, recordings, rate=rate, stream=stream)
+        summary = fit_decoder(decoder, recordings, **reading)
     save(decoder, output)
     (print_json if as_json else _print_fit)(summary | {"model": output})
 
@@ -148,6 +159,9 @@ def predict(
     step: Annotated[
         float | None, Option(metavar="SECONDS", help="Ignore the events, and decide this often.")
     ] = None,
+    array: ArrayOption = None,
+    labels: LabelsOption = None,
+    axes: AxesOption = None,
     rate: RateOption = None,
     stream: StreamOption = None,
     as_json: JsonFlag = False,
@@ -161,8 +175,9 @@ def predict(
     check_csv_name(output)
     check_outputs([model, recording], output)
     tally = Tally(decoder := load_decoder(model))
+    reading = {"names": (array, labels, axes), "rate": rate, "stream": stream}
     with spelling(**_FLAGS):
-        decisions = decide_on(decoder, recording, event or None, step, rate=rate, stream=stream)
+        decisions = decide_on(decoder, recording, event or None, step, **reading)
     for decision in decisions:
         tally.add(decision)
     if output:

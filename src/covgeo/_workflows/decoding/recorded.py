@@ -75,7 +75,7 @@ def _epochs(trials: Trials, path: Path, events: Sequence[str] | None) -> Any:
     if not trials.are_epochs:
         raise ValueError(f"{path} holds matrices, and a decoder needs signals. Try classify.")
     if trials.labels is None:
-        raise ValueError(f"{path} does not give its epochs' classes. Add an array 'labels'.")
+        raise ValueError(f"{path} does not give its epochs' classes. Name them with --labels.")
     if trials.rate is None:
         raise ValueError(f"{path} does not say its sampling rate. Give --rate.")
     labels = trials.labels.astype(str)

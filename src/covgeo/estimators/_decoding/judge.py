@@ -142,6 +142,7 @@ class Judge:
         cuts = np.flatnonzero(np.diff(job.recordings)) + 1
         runs = zip(*(np.split(form, cuts) for form in forms), strict=True)
         X = np.concatenate([judge._read(Session(), *run) for run in runs])
+        del sources, forms, runs  # each as large as the trials
 
         fit, priors = MODELS[job.paradigm].fit, np.bincount(codes) / len(codes)
         fit = partial(fit, owners=job.owners) if job.paradigm == "ssvep" else fit

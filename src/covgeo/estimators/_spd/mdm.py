@@ -20,7 +20,7 @@ from covgeo.estimators._spd.temperature import Temperature
 from covgeo.spd import Divergence, _engine, distance, pairwise_distances
 from covgeo.spd._engine import AnyPoints, as_any_set, resolve
 
-_MOST_WITNESSES = 2000  # trials: more would not change a temperature that anyone could notice
+_MOST_WITNESSES = 500  # trials, which settle a temperature to about a tenth
 _MOST_COPIES = 1e9  # of one trial, so that no sum overflows
 
 

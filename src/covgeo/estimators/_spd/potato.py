@@ -231,6 +231,8 @@ class Potato(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StackEstimator):
         # From the mean of all to the nearer half, and from its mean to all that are like that half.
         logs = log_gaps(log_gaps(np.ones(len(given), bool)) <= 0)
         core = logs <= self.threshold * max(median(abs(logs)), _ROUNDING) / ndtri(0.75)
+        if core.all():
+            return given
         logs = log_gaps(core)
         # A matrix outside the core has not drawn the mean toward itself, as those inside have.
         logs[~core] += math.log1p(-1 / core.sum()) if core.sum() > 1 else 0
