@@ -29,7 +29,10 @@ from covgeo.estimators import (
 
 CHANNELS = ["C3", "Cz", "C4", "Pz"]
 ON_EPOCHS = {"Covariances", "Delays", "ERPCovariances", "FilterBank", "Xdawn", "XdawnCovariances"}
+ON_EPOCHS |= {"Decoder"}
 SETTINGS = {
+    "Decoder": {"paradigm": "imagery"},
+    "SSVEPClassifier": {"stimuli": [0, 1]},
     "FilterBank": {"bands": [(8, 30)], "sfreq": 128},
     "Delays": {"order": 2},
     "XdawnCovariances": {"n_filters": 1},

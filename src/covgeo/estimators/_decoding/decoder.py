@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -27,6 +27,13 @@ from covgeo.estimators._decoding.judge import MISSING, MODELS, Job, Judge, Sessi
 from covgeo.estimators._decoding.stream import Decision, DecisionStream, decisions
 from covgeo.estimators._decoding.windows import Cutter
 from covgeo.estimators._matrices import StackEstimator, as_labels, check_several, one_each
+
+if TYPE_CHECKING:
+    import mne
+
+    Signals = (
+        mne.io.BaseRaw | mne.BaseEpochs | Sequence[mne.io.BaseRaw | mne.BaseEpochs] | ArrayLike
+    )
 
 _FOLDS, _MOST_CLASSES = 5, 256
 _TILE = 2**21  # numbers in the windows that are judged at once
@@ -127,7 +134,9 @@ class Decoder(ClassifierMixin, StackEstimator):
         self.recenter = recenter
 
     @fits
-    def fit(self, X: Any, y: ArrayLike | None = None, groups: ArrayLike | None = None) -> Self:
+    def fit(
+        self, X: "Signals", y: ArrayLike | None = None, groups: ArrayLike | None = None
+    ) -> Self:
         """Learn the classes, and calibrate their probabilities on held-out trials.
 
         Parameters
@@ -158,7 +167,7 @@ class Decoder(ClassifierMixin, StackEstimator):
         job = Job(self.paradigm, bool(self.recenter), self.sfreq_, kinds, recordings[kept], folds)
         if self.paradigm == "ssvep":
             classes = self.classes_.tolist()
-            frequencies = stimulus_frequencies(self.stimuli, classes, self.sfreq_)
+            frequencies = stimulus_frequencies(self.stimuli, classes, self.sfreq_ or 0)
             owners = stimulus_owners(self.stimuli, frequencies, classes)
             job = job._replace(frequencies=frequencies, owners=owners)
         self._judge, self.held_out_ = Judge.fit(job, windows, codes)
@@ -167,7 +176,7 @@ class Decoder(ClassifierMixin, StackEstimator):
         self._note_names(self._cutter.channels)
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: "Signals") -> np.ndarray:
         """Find the class that explains each trial best, however rare that class is.
 
         Parameters
@@ -184,7 +193,7 @@ class Decoder(ClassifierMixin, StackEstimator):
         judged = np.array(doubts) == ""
         return self.classes_[np.where(judged, likelihoods.argmax(axis=1), self.counts_.argmax())]
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: "Signals") -> np.ndarray:
         """Find the probability of each class, if the classes are as common as in the fit.
 
         Parameters
@@ -200,7 +209,7 @@ class Decoder(ClassifierMixin, StackEstimator):
         return self._judge.calibration.probabilities(likelihoods)
 
     def decide(
-        self, X: Any, events: Sequence[str] | None = None, step: float | None = None
+        self, X: "Signals", events: Sequence[str] | None = None, step: float | None = None
     ) -> list[Decision]:
         """Say when each trial began, what it was called, and what the decoder makes of it.
 
@@ -254,7 +263,7 @@ class Decoder(ClassifierMixin, StackEstimator):
         return DecisionStream(self._cutter, self._judge, self.classes_, step, channels, sfreq)
 
     @property
-    def sfreq_(self) -> Any:
+    def sfreq_(self) -> float | None:
         return self._cutter.sfreq
 
     @property
@@ -263,8 +272,8 @@ class Decoder(ClassifierMixin, StackEstimator):
 
     @property
     def window_(self) -> tuple[float, float] | None:
-        start, length = self._cutter.start, self._cutter.length
-        return None if start is None else (start, start + length / self.sfreq_)
+        start, length, rate = self._cutter.start, self._cutter.length, self.sfreq_
+        return None if start is None or rate is None else (start, start + length / rate)
 
     @property
     def stimuli_(self) -> dict[Any, float] | None:

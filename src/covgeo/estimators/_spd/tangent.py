@@ -9,7 +9,6 @@ from sklearn.utils.validation import check_array, check_is_fitted
 from covgeo._arrays.checks import as_finite
 from covgeo._arrays.coercion import ArrayLike
 from covgeo._arrays.columns import Names, names_of
-from covgeo._errors import warn
 from covgeo.estimators._base import fields, fits
 from covgeo.estimators._channels import check_names
 from covgeo.estimators._matrices import StackEstimator, on_host
@@ -94,9 +93,9 @@ class TangentSpace(TransformerMixin, StackEstimator):
         """
         features = self._fit(X, sample_weight)
         if (features[-1] == features[0]).all() and (features == features[0]).all():
-            warn(
-                "X holds only one matrix, which is its own mean, so all its coordinates are zero. "
-                "Call fit on the training matrices, and transform on this one."
+            raise ValueError(
+                "X holds only one sample, or copies of it. It is its own mean, so its coordinates "
+                "would be zero. Call fit on the training matrices, and transform on this one."
             )
         return features
 
