@@ -92,6 +92,7 @@ def test_epochs_that_are_only_numbered_are_not_taken_to_overlap(rng, tmp_path):
         assert_array_equal(splits[1][1], np.arange(8, 16))
 
 
+@pytest.mark.slow
 def test_trials_of_a_raw_recording_that_overlap_do_not_train_each_other(tmp_path):
     mne = pytest.importorskip("mne")
     raw = mne.io.RawArray(SIGNAL, mne.create_info(4, 100, "eeg"), verbose=0)

@@ -56,7 +56,7 @@ def command(
     """
     from covgeo._workflows.trials.cross_validation import choose_rows, cross_validate
     from covgeo._workflows.trials.folds import Plan, make_folds
-    from covgeo._workflows.trials.matrices import draw, load_trials
+    from covgeo._workflows.trials.recipe import draw, load_trials
     from covgeo.cli._outputs import check_outputs, figure_file
 
     rows = choose_rows(metric, [each.value for each in model or Model])

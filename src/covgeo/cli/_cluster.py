@@ -29,7 +29,7 @@ def command(
     """Cluster SPD matrices by k-means, and compare the clusters with any labels."""
     from covgeo._files.results import write_csv
     from covgeo._workflows.trials.clustering import cluster
-    from covgeo._workflows.trials.matrices import draw, load_trials
+    from covgeo._workflows.trials.recipe import draw, load_trials
     from covgeo.cli._outputs import check_outputs, figure_file
     from covgeo.spd._engine import name_of
 

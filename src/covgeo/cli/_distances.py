@@ -25,7 +25,7 @@ def command(
     from covgeo._arrays.memory import check_fits
     from covgeo._files.arrays import check_table_output, write_table
     from covgeo._workflows.trials.distances import distance_table
-    from covgeo._workflows.trials.matrices import load_trials, matrices_of
+    from covgeo._workflows.trials.recipe import load_trials, matrices_of
     from covgeo.cli._outputs import check_outputs
     from covgeo.spd._engine import name_of
 

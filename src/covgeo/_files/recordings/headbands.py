@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from covgeo._errors import spelled
-from covgeo._files.recordings.stamped import Clock, clock_of, raw_of
+from covgeo._files.recordings.stamped import Sampling, raw_of, sampling_of
 from covgeo.covariance._engine import electrodes, is_trigger
 
 _START = 1 << 20  # bytes, within which the names and the first rows must come
@@ -35,7 +35,7 @@ def read_table(path: Path, rate: float | None) -> Any:
     sampled = numbers[electrodes(list(numbers)) or list(numbers)].notna().any(axis=1).to_numpy()
     if sampled.sum() < 2:
         raise ValueError("it has no rows of samples")
-    clock = _clock(None if times is None else table[times][sampled], sampled.sum(), rate)
+    sampling = _sampling(None if times is None else table[times][sampled], sampled.sum(), rate)
 
     events, samples = [], (sampled.cumsum() - sampled).clip(max=sampled.sum() - 1)
     for name in marks:
@@ -44,7 +44,7 @@ def read_table(path: Path, rate: float | None) -> Any:
         if not (codes & sampled[codes.index]).all():
             events += _events(table[name], samples)
             numbers = numbers.drop(columns=[name], errors="ignore")
-    return raw_of(str(path), list(numbers), numbers[sampled].to_numpy(float).T, clock, events)
+    return raw_of(str(path), list(numbers), numbers[sampled].to_numpy(float).T, sampling, events)
 
 
 def _table(path: Path) -> tuple[pd.DataFrame, str]:
@@ -90,13 +90,13 @@ def _line_of_names(rows: list[list[str]]) -> int:
     raise ValueError("it needs a line that names the channels, and then a row for each sample")
 
 
-def _clock(column: pd.Series | None, count: int, rate: float | None) -> Clock:
+def _sampling(column: pd.Series | None, count: int, rate: float | None) -> Sampling:
     """Stamps show where samples were lost, and give the `rate` unless that is known."""
     advice = f". Give the sampling rate with {flag}" if (flag := spelled("rate", "")) else ""
     if column is None:
         if not rate:
             raise ValueError(f"it has no column of times{advice}")
-        return Clock(np.arange(count) / rate, np.zeros(0, int), rate)
+        return Sampling(np.arange(count) / rate, np.zeros(0, int), rate)
     with suppress(ValueError):
         column = pd.to_numeric(column)
     if dated := not pd.api.types.is_numeric_dtype(column):
@@ -108,14 +108,14 @@ def _clock(column: pd.Series | None, count: int, rate: float | None) -> Clock:
             f"sample {np.isfinite(stamps).argmin() + 1:,} has no time in {column.name!r}"
         )
     if rate:
-        return clock_of(stamps)._replace(rate=rate)
-    step = 1 / clock_of(stamps).rate
+        return sampling_of(stamps)._replace(rate=rate)
+    step = 1 / sampling_of(stamps).rate
     if step == 1 and not (dated or _MILLISECONDS.search(column.name)):
         raise ValueError(f"{column.name!r} could count samples or milliseconds{advice}")
     if dated or step < 1 / _SLOWEST:
-        return clock_of(stamps)
+        return sampling_of(stamps)
     unit = 1000.0 ** np.ceil(np.log10(_SLOWEST * step) / 3)
-    return clock_of(stamps / unit)
+    return sampling_of(stamps / unit)
 
 
 def _events(cells: pd.Series, samples: np.ndarray) -> list[tuple[int, str]]:

@@ -13,7 +13,7 @@ _DRIFT = 0.005  # between the clocks of a headband and a computer
 _log = logging.getLogger("covgeo")
 
 
-class Clock(NamedTuple):
+class Sampling(NamedTuple):
     times: np.ndarray  # of each sample, without the jitter
     joins: np.ndarray  # the samples before which some were lost
     rate: float
@@ -27,7 +27,7 @@ class Clock(NamedTuple):
         return np.where(abs(self.times[nearest] - stamps) <= 1 / self.rate, nearest, -1)
 
 
-def clock_of(stamps: np.ndarray) -> Clock:
+def sampling_of(stamps: np.ndarray) -> Sampling:
     """Stamps jitter, and those of a packet may be equal, so one long step proves no loss.
 
     After a loss, all stamps lag further behind the count of samples than any did before it.
@@ -55,7 +55,7 @@ def clock_of(stamps: np.ndarray) -> Clock:
             for x in (np.arange(count), stamps - stamps[0])
         )
         period = places @ offsets / (places @ places)
-    return Clock(stamps - offsets + period * places, joins, _nominal(1 / period))
+    return Sampling(stamps - offsets + period * places, joins, _nominal(1 / period))
 
 
 def _nominal(rate: float) -> float:
@@ -65,7 +65,11 @@ def _nominal(rate: float) -> float:
 
 
 def raw_of(
-    name: str, channels: list[str], signals: np.ndarray, clock: Clock, events: list[tuple[int, str]]
+    name: str,
+    channels: list[str],
+    signals: np.ndarray,
+    sampling: Sampling,
+    events: list[tuple[int, str]],
 ) -> Any:
     """A `Raw` of `signals` `(channels, times)`, in volts or microvolts. Events are at samples."""
     import mne
@@ -73,13 +77,17 @@ def raw_of(
     signals, brain = signals.astype(float), np.isin(channels, electrodes(channels))
     if brain.any() and np.nanmax(abs(signals[brain]), initial=0) > 1:  # no EEG reaches a volt
         signals[brain] *= 1e-6
-    if len(clock.joins):
+    if len(sampling.joins):
         _log.info(
-            f"{name}: samples were lost at {clock.joins[0] / clock.rate:g} s"
-            + (f" and in {len(clock.joins) - 1:,} more places." if len(clock.joins) > 1 else ".")
+            f"{name}: samples were lost at {sampling.joins[0] / sampling.rate:g} s"
+            + (
+                f" and in {len(sampling.joins) - 1:,} more places."
+                if len(sampling.joins) > 1
+                else "."
+            )
         )
-    marks = events + [(sample, "EDGE boundary") for sample in clock.joins]
-    notes = mne.Annotations([at / clock.rate for at, _ in marks], 0, [text for _, text in marks])
-    return mne.io.RawArray(signals, mne.create_info(channels, clock.rate, "eeg")).set_annotations(
-        notes
-    )
+    marks = events + [(sample, "EDGE boundary") for sample in sampling.joins]
+    notes = mne.Annotations([at / sampling.rate for at, _ in marks], 0, [text for _, text in marks])
+    return mne.io.RawArray(
+        signals, mne.create_info(channels, sampling.rate, "eeg")
+    ).set_annotations(notes)

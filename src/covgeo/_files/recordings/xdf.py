@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from covgeo._errors import listing, spelled
-from covgeo._files.recordings.stamped import clock_of, raw_of
+from covgeo._files.recordings.stamped import raw_of, sampling_of
 from covgeo.covariance._engine import trigger_events
 
 _MARKERS = re.compile(r"mark|event|trig|stim", re.IGNORECASE)
@@ -24,15 +24,15 @@ def read_xdf(path: Path, wanted: str | None) -> Any:
     streams = pyxdf.load_xdf(path, dejitter_timestamps=False, verbose=False)[0]
     streams = [stream for stream in streams if len(stream["time_stamps"])]
     eeg = _chosen([stream for stream in streams if not _holds_markers(stream)], wanted)
-    clock = clock_of(eeg["time_stamps"])
+    sampling = sampling_of(eeg["time_stamps"])
     if (
-        abs((nominal := float(_field(eeg["info"], "nominal_srate") or 0)) - clock.rate)
+        abs((nominal := float(_field(eeg["info"], "nominal_srate") or 0)) - sampling.rate)
         < 0.02 * nominal
     ):
-        clock = clock._replace(rate=nominal)
+        sampling = sampling._replace(rate=nominal)
     events: list[tuple[int, str]] = []
     for stamps, names in map(_markers, filter(_holds_markers, streams)):
-        samples = clock.samples_at(stamps)
+        samples = sampling.samples_at(stamps)
         events += [(at, name) for at, name in zip(samples, names, strict=True) if at >= 0 and name]
         if missed := (samples < 0).sum():
             _log.info(f"{path}: left out {missed:,} markers that came while no samples did.")
@@ -41,7 +41,7 @@ def read_xdf(path: Path, wanted: str | None) -> Any:
     described = (_field(_field(eeg["info"], "desc"), "channels") or {}).get("channel", [])
     described = described if len(described) == len(signals) else [{}] * len(signals)
     names = [_field(each, "label") or f"Ch{k}" for k, each in enumerate(described, 1)]
-    raw = raw_of(str(path), names, signals, clock, events)
+    raw = raw_of(str(path), names, signals, sampling, events)
     types = dict(zip(raw.ch_names, (_field(each, "type") or "" for each in described), strict=True))
     others = {name: "misc" for name, kind in types.items() if _OTHER_TYPES.match(kind)}
     others |= {name: "stim" for name, kind in types.items() if _MARKERS.match(kind)}

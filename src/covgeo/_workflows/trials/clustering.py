@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.metrics import adjusted_rand_score
 
 from covgeo._files.trials import Trials
-from covgeo._workflows.trials.matrices import MOST_CLASSES, Recipe, class_names, matrices_of
+from covgeo._workflows.trials.recipe import MOST_CLASSES, Recipe, class_names, matrices_of
 from covgeo.estimators import KMeans
 
 

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from covgeo import spd
 from covgeo._files.trials import Trials
 from covgeo._workflows.trials.folds import Folds, Split
-from covgeo._workflows.trials.matrices import Recipe, checked, matrices_of, signals
+from covgeo._workflows.trials.recipe import Recipe, checked, matrices_of, signals
 from covgeo.estimators import MDM, KNeighborsClassifier, TangentSpace, XdawnCovariances
 from covgeo.spd._engine import METRICS, name_of, resolve
 
@@ -25,7 +25,7 @@ _log = logging.getLogger("covgeo")
 Features = Callable[[np.ndarray, np.ndarray], Split]  # a fold's indices to its matrices
 
 
-class Row(NamedTuple):
+class Candidate(NamedTuple):
     metric: str
     model: str
 
@@ -44,11 +44,11 @@ class Scores(NamedTuple):
     labels: np.ndarray
 
 
-def choose_rows(metrics: Sequence[str] | None, models: Sequence[str]) -> list[Row]:
+def choose_rows(metrics: Sequence[str] | None, models: Sequence[str]) -> list[Candidate]:
     """Each model under each metric, except a tangent space under a divergence."""
     names = dict.fromkeys(map(name_of, metrics or METRICS))
     divergences = [name for name in names if not isinstance(resolve(name), spd.Metric)]
-    rows = [Row(name, model) for name in names for model in dict.fromkeys(models)]
+    rows = [Candidate(name, model) for name in names for model in dict.fromkeys(models)]
     rows = [row for row in rows if row.model != "tangent" or row.metric not in divergences]
     if divergences and "tangent" in models:
         remark = f"A divergence has no tangent space: no such row for {', '.join(divergences)}."
@@ -62,7 +62,7 @@ def cross_validate(
     trials: Trials,
     recipe: Recipe,
     folds: Folds,
-    rows: Sequence[Row],
+    rows: Sequence[Candidate],
     neighbors: int,
     erp: bool,
     progress: Callable[..., Iterable[Split]],
@@ -76,7 +76,7 @@ def cross_validate(
         shown, labels = features(*folds.splits[0])[1], folds.labels[folds.splits[0][1]]
     else:
         shown, labels = matrices_of(trials, recipe), folds.labels
-    outcomes: dict[Row, list[Outcome]] = {row: [] for row in rows}
+    outcomes: dict[Candidate, list[Outcome]] = {row: [] for row in rows}
     for train, test in progress(folds.splits, "Cross-validating"):
         known, new = features(train, test) if erp else (shown[train], shown[test])
         for row in rows:
@@ -114,7 +114,9 @@ def _xdawn_features(trials: Trials, recipe: Recipe, codes: np.ndarray) -> Featur
     return features
 
 
-def _try(row: Row, neighbors: int, known: np.ndarray, y: np.ndarray, new: np.ndarray) -> Outcome:
+def _try(
+    row: Candidate, neighbors: int, known: np.ndarray, y: np.ndarray, new: np.ndarray
+) -> Outcome:
     start = time.perf_counter()
     if row.model == "mdm":  # distances, since probabilities round to 0 and 1 and then tie
         evidence = -(MDM(row.metric).fit(known, y).transform(new) ** 2)

@@ -8,7 +8,7 @@ from sklearn.model_selection import LeaveOneGroupOut, StratifiedGroupKFold, Stra
 
 from covgeo._errors import warn
 from covgeo._files.trials import Trials
-from covgeo._workflows.trials.matrices import class_names
+from covgeo._workflows.trials.recipe import class_names
 from covgeo.covariance._engine import contiguous_folds, purged, trial_starts
 
 Split = tuple[np.ndarray, np.ndarray]
