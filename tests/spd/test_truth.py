@@ -90,6 +90,13 @@ def test_functions_of_a_matrix_in_mixed_units_are_accurate(copies, rng, path):
     assert scaled_error(spd.invsqrtm([P] * 8)[0], exact(lambda x: x**-0.5, P)) < 1e-11
 
 
+@pytest.mark.parametrize("faint", [1e-4, 1e-8, 1e-16, 1e-40])
+def test_the_log_euclidean_mean_is_accurate_in_mixed_units(faint, rng, path):
+    X = in_units(wishart(rng, 3, 6), [1, faint, 1, faint, faint**0.5, faint])
+    expected = exact(mpmath.exp, sum(exact(mpmath.log, P) for P in X) / 3)
+    assert scaled_error(spd.mean(X, "log_euclidean"), expected) < 1e-10
+
+
 def test_airm_is_accurate_when_the_two_matrices_differ_in_units(rng, path):
     for _ in range(4):
         P, Q = in_units(wishart(rng, 2, 6), 10 ** rng.uniform(-14, 14, (2, 6)))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from covgeo._arrays.checks import Source, as_stack, finite, symmetrized
+from covgeo._arrays.checks import Source, as_stack, diagonal, finite, symmetrized
 from covgeo._arrays.coercion import Array, detached, identity, is_tensor, like, namespace, raw
 from covgeo._linalg.decompose import (
     LEAST_RCOND,
@@ -84,6 +84,21 @@ def _positive_log(stack: Array, validate: Validate | None) -> Array:
     return logs
 
 
+def _mend_exponential(logs: Array, found: Array) -> Array:
+    """In mixed units, eigenvectors are too coarse for the entries between loud and faint channels.
+
+    Scaling and squaring only multiplies those by others, and so keeps their digits.
+    """
+    xp, variances = namespace(found), diagonal(found)
+    graded = xp.max(variances, axis=-1) * TRUSTED_RCOND > xp.min(variances, axis=-1)
+    if graded.any():
+        from scipy.linalg import expm
+
+        logs = symmetrized(logs[graded])
+        found[graded] = symmetrized(logs.matrix_exp() if is_tensor(logs) else expm(logs))
+    return found
+
+
 @dataclass
 class _Decomposition(Primitive):
     """Eigenvalues and bases, as constants."""
@@ -147,7 +162,8 @@ class _Spectral(SelfAdjoint):
             else:
                 values, bases, _ = eigen(stack[part])
             with np.errstate(over="ignore", invalid="ignore"):
-                return compose(bases, function.value(values))
+                found = compose(bases, function.value(values))
+                return _mend_exponential(stack[part], found) if function is EXP else found
 
         return in_tiles(apply, matrix_tiles(stack), stack).reshape(shape)
 
