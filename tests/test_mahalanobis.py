@@ -146,6 +146,18 @@ def test_fewer_rows_than_columns_score_finite(rng, dtype):
     assert new.min() > 1000
 
 
+def test_moments_of_too_few_samples_are_refused_and_the_advice_works(rng):
+    X, new = rng.normal(size=(2, 10, 40))
+    with pytest.raises(ValueError, match="10 samples are too few for 40 features"):
+        Mahalanobis.from_moments(moments := Moments().update(X))
+    shrunk = Mahalanobis(moments.mean, moments.covariance(shrinkage="oas"))
+    for model in shrunk, Mahalanobis.from_moments(moments, ridge=1):
+        assert model.distance(new).max() < 12
+    X[:, 9:] = 1
+    with pytest.warns(UserWarning, match="rank 9 of 40"):
+        Mahalanobis.from_moments(Moments().update(X))
+
+
 def test_nearly_dependent_features_keep_their_true_variance():
     correlation = 1 - 2.0**-40
     model = Mahalanobis([0, 0], [[1, correlation], [correlation, 1]])

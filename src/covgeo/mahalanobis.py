@@ -36,7 +36,7 @@ from covgeo._arrays.samples import (
 )
 from covgeo._linalg.gaussians import deviations, lengths, pairwise_lengths
 from covgeo._linalg.gradient import refuse_gradient
-from covgeo._linalg.packed import packed, packed_identity, unpacked
+from covgeo._linalg.packed import packed, packed_diagonal, packed_identity, unpacked
 from covgeo._runtime.routes import ready
 from covgeo._runtime.tiles import map_samples
 from covgeo.covariance import Moments
@@ -44,7 +44,7 @@ from covgeo.covariance._engine import packed_whitening, report
 
 __all__ = ["Mahalanobis"]
 
-# Gives (positions, rows, ...) from deviations (positions, rows, p) and triangles (positions, p, p).
+# Gives (positions, rows, ...) from deviations (positions, rows, p) and factors (positions, p, p).
 _Measure = Callable[[Array, Array], Array]
 _OPERATIONS = "squared_lengths", "unpack_triangles"
 
@@ -118,6 +118,11 @@ class Mahalanobis:
         Returns
         -------
         Mahalanobis
+
+        Raises
+        ------
+        ValueError
+            Without a ridge, if there are no more samples than features that vary.
         """
         refuse_gradient("from_moments", ridge=ridge, ddof=ddof)
         if not 0 <= ridge < math.inf:
@@ -132,18 +137,22 @@ class Mahalanobis:
 
         model = cls.__new__(cls)
         model.feature_axis, model._template = moments.feature_axis, moments._template
-        model._factor(summary.mean().reshape(moments._shape), covariances, names=moments._names)
+        mean = summary.mean().reshape(moments._shape)
+        model._factor(mean, covariances, EPSILON, moments._names, moments.count)
         return model
 
     def _factor(
         self,
         mean: Array,
         covariances: Callable[[slice], Array],
-        rounding: float = EPSILON,
-        names: Sequence[str] | None = None,
+        rounding: float,
+        names: Sequence[str] | None,
+        count: float = math.inf,
     ) -> None:
         *positions, size = mean.shape
         result = packed_whitening(mean.reshape(-1, size), covariances, rounding)
+        if count <= size and (result.rank == count - 1).any():
+            _refuse_too_few(count, result.rank, covariances(slice(None)))
         report(result, positions, names)
         self._names = None if names is None else tuple(map(str, names))
         self._mean, self._triangles = mean, result.upper
@@ -316,6 +325,17 @@ def _symmetric(matrices: Array, rounding: float) -> Array:
     )
     skew = (matrices - matrices.mT) / 2
     return packed(xp.where(2 * xp.abs(skew) <= allowed, matrices - skew, math.nan))
+
+
+def _refuse_too_few(count: float, rank: Array, covariances: Array) -> None:
+    """Where the count sets the rank, all samples are equally far out, and new ones infinitely."""
+    varying = (packed_diagonal(covariances) > 0).sum(-1)
+    if ((rank == count - 1) & (rank < varying)).any():
+        raise ValueError(
+            f"{count} samples are too few for {int(varying.max())} features that vary: every "
+            "new sample would be far out. Add samples, pass a ridge, or use "
+            'Mahalanobis(moments.mean, moments.covariance(shrinkage="oas")).'
+        )
 
 
 def _shares(centred: Array, upper: Array) -> Array:

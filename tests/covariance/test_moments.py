@@ -215,3 +215,10 @@ def test_saved_moments_hold_no_sample(rng, tmp_path):
     covgeo.save(Moments().update(X), tmp_path / "moments")
     saved = (tmp_path / "moments").read_bytes()
     assert not any(value.tobytes() in saved for value in X.flat)
+
+
+def test_weights_that_sum_to_one_but_for_rounding_have_no_unbiased_covariance():
+    moments = Moments().update([[0], [1]], [0.5, 0.5 + 4e-16])
+    with pytest.raises(ValueError, match="use ddof=0"):
+        moments.covariance()
+    assert_allclose(moments.covariance(ddof=0), 0.25)

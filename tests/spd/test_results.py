@@ -97,7 +97,7 @@ def test_an_underflow_is_never_silent():
     torch = pytest.importorskip("torch")
     X = torch.tensor(1e-26 * np.stack([A, B]), dtype=torch.float32)
     assert spd.distance(*X, "euclidean") > 1e-27
-    with pytest.warns(UserWarning, match="underflows torch.float32"):
+    with pytest.raises(ValueError, match=r"underflows torch\.float32"):
         spd.pairwise_distances(X, metric="euclidean", squared=True)
 
 
@@ -107,6 +107,9 @@ def test_integers_that_float64_rounds_are_never_rounded_in_silence():
     for other in huge + 1, (huge + 1).astype(np.uint64), [[2**70 + 1, 0], [0, 2**70]]:
         with pytest.warns(UserWarning, match=r"B holds integers beyond 2\*\*53"):
             spd.distance(huge, other, "euclidean")
+    for dtype in np.int64, np.uint64, object:
+        with pytest.raises(ValueError, match="drops the digits in which its values differ"):
+            spd.pairwise_distances(np.array([huge + 1, huge], dtype))
     with pytest.raises(ValueError, match="too large"):
         spd.logm([[10**400]])
     with pytest.warns(UserWarning, match="integers beyond"):
@@ -120,7 +123,7 @@ def test_extended_precision_passes_unless_the_answer_needs_it():
     for exponent in -400, 400:
         with pytest.raises(ValueError, match="beyond the range of float64"):
             spd.logm(wide * np.longdouble(10) ** exponent)
-    with pytest.warns(UserWarning, match="drops the digits in which its values differ"):
+    with pytest.raises(ValueError, match="drops the digits in which its values differ"):
         spd.pairwise_distances([wide, wide + 1e-17])
 
 

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, NewType, TypeAlias, TypeVar, cast
 import numpy as np
 
 from covgeo._arrays.rounding import from_extended, rounds_integers
-from covgeo._errors import warn
 
 # What public signatures say. At run time they are bare names, which help() prints as they are.
 if TYPE_CHECKING:
@@ -221,7 +220,7 @@ def in_dtype_of(result: Array, tensors: Sequence[Array]) -> Array:
     if anywhere(~torch.isfinite(narrowed)):
         raise ValueError(f"The result overflows {dtype}. Use float64, or rescale.")
     if _underflows(raw(result, mapped=True), result.ndim, torch.finfo(dtype)):
-        warn(f"The result underflows {dtype} and has lost its digits. Use float64, or rescale.")
+        raise ValueError(f"The result underflows {dtype}. Use float64, or rescale.")
     return narrowed
 
 

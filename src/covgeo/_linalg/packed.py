@@ -73,4 +73,7 @@ def room_for_triangles(count: int, order: int) -> np.ndarray:
     shape = count, triangle_size(order)
     if (size := 8 * math.prod(shape)) < _HUGE:
         return np.empty(shape)
-    return np.ndarray(shape, buffer=mmap.mmap(-1, size, access=mmap.ACCESS_COPY))
+    try:
+        return np.ndarray(shape, buffer=mmap.mmap(-1, size, access=mmap.ACCESS_COPY))
+    except OSError:
+        raise MemoryError(f"No room for {size / 1e9:,.1f} GB of covariances.") from None

@@ -35,6 +35,7 @@ from covgeo._linalg.packed import packed, packed_diagonal, unpacked
 from covgeo.covariance._shrinkage import toward_diagonal, unit_free_amount
 from covgeo.covariance._summary import Summary, extend, merge
 
+_ROUNDED = 1e-6  # weights that were scaled to sum to 1 may come to this much more
 _FAINTEST = 1e-150  # a spread whose square is still a normal float64
 
 
@@ -194,9 +195,9 @@ class Moments:
         return f"<Moments(feature_axis={self.feature_axis}{forgetting}) of {self.count} samples>"
 
     def _filled(self, ddof: float) -> Summary:
-        if self._summary is None or not self.count > max(ddof, 0):
+        if self._summary is None or not self.count > max(ddof, 0) * (1 + _ROUNDED):
             raise ValueError(
-                f"These moments hold {self.count} sample(s), counted by weight, and this needs "
+                f"These moments hold {self.count:.6g} sample(s), counted by weight, and this needs "
                 f"more than {max(ddof, 0)}. Add samples"
                 + (", or use ddof=0." if self.count else " with update(batch).")
             )
