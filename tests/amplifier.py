@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 
 import numpy as np
 from sessions import CHANNELS, RATE, labels, session
@@ -32,12 +33,24 @@ def play(pylsl, markers, samples, channels, raw, kept):
     return outlet, (start + raw.annotations.onset).tolist()
 
 
+def refuse_twins(pylsl):
+    from covgeo._files.lsl import Inlet
+
+    twins = [pylsl.StreamOutlet(pylsl.StreamInfo("twin", source_id=name)) for name in "ab"]
+    inlet, end = Inlet("twin"), time.monotonic() + 2
+    while time.monotonic() < end:
+        assert not inlet.connect()
+        time.sleep(0.05)
+    del twins
+
+
 def main(model):
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         sys.exit("This network has more than loopback.")
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     import pylsl
 
+    refuse_twins(pylsl)
     options = [
         "--markers",
         "cues",

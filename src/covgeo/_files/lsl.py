@@ -15,6 +15,7 @@ with needs_extra("lsl", "A live stream"):
     from pylsl.util import TimeoutError as LateError
 
 _FORGOTTEN = 2.0  # seconds after which a stream that no longer answers is not listed
+_SETTLING = 1.0  # seconds in which a second stream of the same name would have answered too
 _OPENING = 2.0  # seconds for each step of making a connection
 _SILENCE = 5.0  # seconds. A pulled cable closes no connection, so silence must count as loss
 _log = logging.getLogger("covgeo")
@@ -30,6 +31,7 @@ class Inlet:
         self.channels: list[str] | None = None
         self._inlet: Any = None
         self._resolver = pylsl.ContinuousResolver(forget_after=_FORGOTTEN)
+        self._unseen = time.monotonic()  # when it was last not listed
         self._heard, self._said, self._uid = time.monotonic(), "", ""
 
     def connect(self) -> bool:
@@ -42,11 +44,13 @@ class Inlet:
         found = [each for each in present if each.name() == self.name and each.uid() != lost]
         if len(found) > 1:  # either could be another person's
             self._say(f"{len(found)} streams are named {self.name!r}. Waiting until only one is.")
-        elif found:
+        elif not found:
+            self._unseen = time.monotonic()
+            if not recent:
+                others = listing(sorted({repr(each.name()) for each in present})) or "none"
+                self._say(f"Waiting for the stream {self.name!r}. Others on the network: {others}.")
+        elif time.monotonic() - self._unseen > _SETTLING:
             self._open(found[0])
-        elif not recent:
-            others = listing(sorted({repr(each.name()) for each in present})) or "none"
-            self._say(f"Waiting for the stream {self.name!r}. Others on the network: {others}.")
         return self._inlet is not None
 
     def pull(self, patience: float = 0.0) -> tuple[list[Any], list[float]] | None:
@@ -61,7 +65,8 @@ class Inlet:
                 return [], []
         except (LostError, LateError):
             pass
-        self._inlet, self._heard = None, time.monotonic()
+        self._inlet = None
+        self._heard = self._unseen = time.monotonic()
         self._say(f"Lost the stream {self.name!r}. Waiting for it to return.")
         return None
 

@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -29,11 +29,10 @@ from covgeo.estimators._decoding.windows import Cutter
 from covgeo.estimators._matrices import StackEstimator, as_labels, check_several, one_each
 
 if TYPE_CHECKING:
-    import mne
+    from mne import BaseEpochs
+    from mne.io import BaseRaw
 
-    Signals = (
-        mne.io.BaseRaw | mne.BaseEpochs | Sequence[mne.io.BaseRaw | mne.BaseEpochs] | ArrayLike
-    )
+    Signals: TypeAlias = BaseRaw | BaseEpochs | Sequence[BaseRaw | BaseEpochs] | ArrayLike
 
 _FOLDS, _MOST_CLASSES = 5, 256
 _TILE = 2**21  # numbers in the windows that are judged at once
