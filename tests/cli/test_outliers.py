@@ -238,7 +238,7 @@ def test_columns_without_names_are_matched_by_position_and_that_is_said(frame, s
 def test_the_plot_samples_a_long_table_but_keeps_its_worst_row(frame, cli, monkeypatch, tmp_path):
     figures, savefig = [], Figure.savefig
     monkeypatch.setattr(Figure, "savefig", lambda *a, **k: (figures.append(a[0]), savefig(*a, **k)))
-    monkeypatch.setattr("covgeo._workflows.rows.scatter._BY_LOT", 50)
+    monkeypatch.setattr("covgeo._workflows.rows.cloud._BY_LOT", 50)
     assert cli("outliers", "t.csv", "--plot", "p.png").exit_code == 0
     assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
     measured, whitened = figures[0].axes
@@ -308,7 +308,7 @@ def test_too_many_columns_are_refused_before_fitting(cli, rng, columns, limit):
 
 
 def test_memory_does_not_grow_with_the_rows(cli, rng, monkeypatch):
-    monkeypatch.setattr("covgeo.estimators._outliers.sample._ROWS", 500)
+    monkeypatch.setattr("covgeo.estimators._outliers.reservoir._ROWS", 500)
 
     def peak(rows):
         np.save("t.npy", rng.normal(size=(rows, 8)))

@@ -16,7 +16,7 @@ from covgeo.estimators import _engine as engine
 _YEAR_2000 = 946_684_800  # in seconds. Smaller numbers are no dates, and may be in any unit
 
 
-class _Run(NamedTuple):
+class _Held(NamedTuple):
     values: np.ndarray
     stamps: np.ndarray
     modes: list[str]
@@ -114,13 +114,13 @@ def mode_spelling(known: Sequence[str]) -> Callable[[str], str]:
     return spell
 
 
-def _whole(source: Matched, by: str | None, spell: Callable[[str], str]) -> _Run:
+def _whole(source: Matched, by: str | None, spell: Callable[[str], str]) -> _Held:
     """A table's rows, and then one of gaps, which ends the run."""
     table, features, _ = source
     blocks = list(table.blocks(features, [table.column(by)] if by else []))
     stamps = [np.full(len(b.rows), np.nan) if b.stamps is None else b.stamps for b in blocks]
     time = next((block.times[0] for block in blocks if block.times), "")
-    return _Run(
+    return _Held(
         np.concatenate([*(block.values for block in blocks), np.full((1, len(features)), np.nan)]),
         np.concatenate([*stamps, [np.nan]]),
         [*(spell(mode) for block in blocks for text in block.text for mode in text), ""],

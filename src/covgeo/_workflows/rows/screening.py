@@ -15,9 +15,9 @@ from covgeo._files.results import copied_names
 from covgeo._files.tables import Block
 from covgeo._findings import Finding, listening, note
 from covgeo._runtime.pool import serial
+from covgeo._workflows.rows.cloud import Cloud
 from covgeo._workflows.rows.matching import Matched
 from covgeo._workflows.rows.report import Report
-from covgeo._workflows.rows.scatter import Scatter
 from covgeo.estimators import OutlierDetector
 from covgeo.estimators import _engine as engine
 
@@ -56,7 +56,7 @@ class Screening:
         copies = copied_names(self._carried, [*self._place, *_RESULTS, "problem"])
         self.header = [*self._place, *copies, *_RESULTS, "problem"]
         self._worst: list[dict[str, Any]] = []
-        self._scatter = Scatter(self._features) if draw else None
+        self._cloud = Cloud(self._features) if draw else None
         report.use(tables)
 
     def fit(self) -> None:
@@ -96,8 +96,8 @@ class Screening:
             ]
             self._report.add(block.values, int(flagged.sum()), int(unscored.sum()))
             self._keep_worst(scored, columns)
-            if self._scatter:
-                self._scatter.add(block.values, distance, flagged)
+            if self._cloud:
+                self._cloud.add(block.values, distance, flagged)
             yield columns
         self._report.finish()
 
@@ -129,8 +129,8 @@ class Screening:
         ]
 
     def draw(self, figure: Any) -> None:
-        assert self._scatter
-        self._scatter.draw(figure, self._detector.location_, self._detector.covariance_)
+        assert self._cloud
+        self._cloud.draw(figure, self._detector.location_, self._detector.covariance_)
 
     def _keep_worst(self, scored: Scored, columns: list[Any]) -> None:
         # Distances alone do not compare between rows with gaps and rows without.

@@ -61,7 +61,7 @@ def _dispersion(squares: np.ndarray, days: int) -> float:
     return float(np.var(counts, ddof=1) / np.mean(counts))
 
 
-class Chart:
+class ControlChart:
     def __init__(self, fit: ChartFit, smoothing: float | None) -> None:
         self.fit, self.smoothing, self.used = fit, smoothing, ~np.isnan(fit.unit)
         self.columns = columns = int(self.used.sum())

@@ -21,9 +21,9 @@ from covgeo.estimators._base import fields, fits, updates
 from covgeo.estimators._outliers.fitting import Fit, extended, fitted, pooled
 from covgeo.estimators._outliers.gaussian import Measured
 from covgeo.estimators._outliers.mcd import LEFT_OUT
-from covgeo.estimators._outliers.rounding import refuse_coarser
+from covgeo.estimators._outliers.reservoir import Sample
+from covgeo.estimators._outliers.resolution import refuse_coarser
 from covgeo.estimators._outliers.rows import RowEstimator, note_columns
-from covgeo.estimators._outliers.sample import Sample
 
 _CALIBRATIONS = "auto", "held_out", "gaussian"
 
@@ -359,6 +359,10 @@ class OutlierDetector(OutlierMixin, RowEstimator):
             return self._noted(pooled(fit, later, self._fitted_with) if fit else later)
         assert fit
         return fit
+
+    def _ready(self) -> None:
+        if self._earlier and self._earlier["covariance"] is not None and not self._sample:
+            _ = self._fit.gaussian, self._fit.exact_laws
 
     def _settle(self, sample: Sample) -> np.ndarray:
         """Fit a sample and let its rows go. Gives the mask of those that were kept."""

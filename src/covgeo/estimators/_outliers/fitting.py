@@ -30,9 +30,9 @@ from covgeo.estimators._outliers.gaussian import (
     inverse_factor,
 )
 from covgeo.estimators._outliers.mcd import LEFT_OUT, corrected, robust_support
-from covgeo.estimators._outliers.rounding import steps_of
+from covgeo.estimators._outliers.reservoir import Sample
+from covgeo.estimators._outliers.resolution import steps_of
 from covgeo.estimators._outliers.rows import far_finding, listed
-from covgeo.estimators._outliers.sample import Sample
 from covgeo.estimators._outliers.trimming import Units, culprits, robust_units, trimmed
 
 _CORE = 0.75  # of the rows. Any larger group than the rest is a part of what is normal

@@ -45,14 +45,14 @@ def fit_level(rows: np.ndarray, gaussian: Gaussian, interval: float) -> tuple[Le
     first_day = np.tile(np.median(white[: HOURS * stride * readings], axis=0), (HOURS, 1))
     median = gaussian.mean + solve_triangular(gaussian.upper, middle, trans="T")
     fit = LevelFit(median, gaussian.covariance, limit, first_day, stride, readings)
-    level = Level(fit._replace(limit=np.inf))
+    level = MovingLevel(fit._replace(limit=np.inf))
     shifts = level.follow(rows)[0]
     return fit._replace(hours=level.state["hours"]), shifts
 
 
 def shift_of(rows: np.ndarray, fit: LevelFit) -> tuple[np.ndarray, np.ndarray]:
     """How far the level of these rows is from the fitted one, and the columns that stand off."""
-    level = Level(fit._replace(hours=np.zeros_like(fit.hours)))
+    level = MovingLevel(fit._replace(hours=np.zeros_like(fit.hours)))
     level.restore(level.state | {"hours": level.middle(rows)[None]})
     return level._value, level._off
 
@@ -92,7 +92,7 @@ class _Hourly:
         return values, off
 
 
-class Level(_Hourly):
+class MovingLevel(_Hourly):
     """Takes rows, and gives the level's shift from the fitted one.
 
     The medians are taken in whitened coordinates. Those of the columns themselves would not keep a
@@ -123,7 +123,7 @@ class Level(_Hourly):
 
 
 class Noise(_Hourly):
-    """Takes `Chart.squares`, and gives how many times their `usual` size they have come to be."""
+    """Takes `squares`, and gives how many times their `usual` size they have come to be."""
 
     def __init__(self, fit: LevelFit, usual: float, columns: int) -> None:
         self._usual = max(usual, 1.0)

@@ -11,12 +11,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from covgeo._arrays.coercion import ArrayLike
 from covgeo.estimators._base import fields, fits, updates
-from covgeo.estimators._outliers.chart import Chart, ChartFit
-from covgeo.estimators._outliers.clock import breaks, in_time_order, stamps_of, usual_steps
+from covgeo.estimators._outliers.chart import ChartFit, ControlChart
+from covgeo.estimators._outliers.intervals import breaks, in_time_order, stamps_of, usual_steps
 from covgeo.estimators._outliers.modes import as_text, passed_over, rows_by_mode
 from covgeo.estimators._outliers.normal import FEWEST, fit_chart, moved
 from covgeo.estimators._outliers.rows import RowEstimator
-from covgeo.estimators._outliers.sensors import patience
+from covgeo.estimators._outliers.silence import patience
 from covgeo.estimators._outliers.stream import Episode, Stream, Verdicts
 
 Labels = ArrayLike | None
@@ -348,9 +348,9 @@ class ProcessMonitor(OutlierMixin, RowEstimator):
         return None if self._steps is None else float(self._steps[1])
 
     def _ready(self) -> None:
-        charts = [Chart(ChartFit(**fit), self._fitted_with.smoothing) for fit in self._fits]
+        charts = [ControlChart(ChartFit(**fit), self._fitted_with.smoothing) for fit in self._fits]
         modes: Sequence[str | None] = [None] if self.modes_ is None else self.modes_
-        self._charts: dict[str | None, Chart] = dict(zip(modes, charts, strict=True))
+        self._charts: dict[str | None, ControlChart] = dict(zip(modes, charts, strict=True))
 
     def _thresholds(self, sign: int) -> float | dict[str | None, float]:
         check_is_fitted(self)

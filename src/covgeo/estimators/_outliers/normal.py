@@ -7,17 +7,17 @@ import numpy as np
 from covgeo._arrays.memory import check_fits
 from covgeo._findings import Finding, note
 from covgeo._runtime.pool import serial
-from covgeo.estimators._outliers.chart import Chart, ChartFit, of_windows, windows
+from covgeo.estimators._outliers.chart import ChartFit, ControlChart, of_windows, windows
 from covgeo.estimators._outliers.gaussian import FOLDS, Gaussian, estimated, held_out_squares
 from covgeo.estimators._outliers.level import fit_level, shift_of
-from covgeo.estimators._outliers.rounding import steps_of
+from covgeo.estimators._outliers.resolution import steps_of
 from covgeo.estimators._outliers.rows import far_finding, listed, note_columns
 from covgeo.estimators._outliers.trimming import culprits, robust_units, trimmed
 
 FEWEST = 2 * FOLDS
 _ROWS_PER_CELL = 2.5  # below which a fit shrinks: four folds of five then have two rows for a cell
 _MOST_CELLS = 4000  # in a window
-_CORE = 0.9  # of the rows. A state that takes more than the rest, such as idling, is normal
+_CORE = 0.85  # of the rows. A state that takes more than the rest, such as idling, is normal
 _RARE = 0.002  # of the rows. A column that changes more seldom is a constant with exceptions
 _DRIFT_SHARE = 1 / 3  # of a column's variance, in the means of its fifths
 _DRIFT_ROOM = 20  # the deviation of a drifting column's level, in deviations of the column
@@ -61,7 +61,7 @@ def fit_chart(
     return ChartFit(centre, unit, drifting, mean, covariance, held_out, steps, level._asdict())
 
 
-def moved(chart: Chart, rows: np.ndarray, names: Sequence[str] | None) -> ChartFit:
+def moved(chart: ControlChart, rows: np.ndarray, names: Sequence[str] | None) -> ChartFit:
     """The fit, at the level of the last day of these rows."""
     fit, used, level = chart.fit, chart.used, chart.level
     if level is None:

@@ -8,10 +8,10 @@ import numpy as np
 
 from covgeo._arrays.coercion import ArrayLike, as_real, to_numpy
 from covgeo._findings import Finding, note
-from covgeo.estimators._outliers.clock import Clock, stamps_of
+from covgeo.estimators._outliers.intervals import Intervals, stamps_of
 from covgeo.estimators._outliers.modes import passed_over
 from covgeo.estimators._outliers.rows import note_columns, refuse_infinity
-from covgeo.estimators._outliers.sensors import Sensors
+from covgeo.estimators._outliers.silence import Silence
 from covgeo.estimators._outliers.watch import Watch
 
 CALM = 5  # rows without an alarm that end an episode
@@ -50,7 +50,10 @@ class Stream:
         self._monitor, self._names, rate = monitor, monitor._names, monitor._rate()
         self._ignore = monitor._ignored_modes()
         self._watches = {m: Watch(chart, rate, self._names) for m, chart in monitor._charts.items()}
-        self._sensors, self._clock = Sensors(monitor._patience, self._names), Clock(monitor._steps)
+        self._silence, self._intervals = (
+            Silence(monitor._patience, self._names),
+            Intervals(monitor._steps),
+        )
         self._unjudged: set[str | None] = set()  # the causes that have been reported
         self.state: dict[str, Any] = {
             "count": 0,
@@ -63,7 +66,7 @@ class Stream:
     @property
     def dead(self) -> list[str | int]:
         """The columns that have been reported for giving no readings."""
-        return list(map(self._name, self._sensors.dead))
+        return list(map(self._name, self._silence.dead))
 
     def update(
         self, X: ArrayLike, modes: ArrayLike | str | None = None, times: ArrayLike | None = None
@@ -79,7 +82,7 @@ class Stream:
     def _advance(self, rows: np.ndarray, labels: np.ndarray, stamps: np.ndarray) -> Verdicts:
         rows, state = rows.astype(np.float64, copy=False), self.state
         count, before = len(rows), state["count"]
-        apart, pauses = self._clock.tick(stamps, before)
+        apart, pauses = self._intervals.tick(stamps, before)
         ignored, state["hold_off"] = passed_over(
             labels, self._ignore, self._monitor.hold_off, state["hold_off"]
         )
@@ -91,7 +94,7 @@ class Stream:
             if ignored[span.start]:
                 state["mode"] = ""
                 continue
-            self._sensors.watch(rows[span], first)
+            self._silence.watch(rows[span], first)
             changed, state["mode"] = mode != state["mode"], mode
             if (watch := self._watches.get(mode)) is None:
                 self._report_mode(mode, first)
@@ -125,7 +128,11 @@ class Stream:
                 follower.restore(follower.state)
 
     def _parts(self) -> dict[str, Any]:
-        parts: dict[str, Any] = {"run": self, "sensors": self._sensors, "clock": self._clock}
+        parts: dict[str, Any] = {
+            "run": self,
+            "silence": self._silence,
+            "intervals": self._intervals,
+        }
         for k, watch in enumerate(self._watches.values()):
             parts |= {f"mode{k}.{j}": each for j, each in enumerate([watch, *watch.followers])}
         return parts

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from covgeo.estimators._outliers.chart import Chart, windows
-from covgeo.estimators._outliers.level import Level, Noise
-from covgeo.estimators._outliers.rounding import ENOUGH, refuse_coarser
-from covgeo.estimators._outliers.sensors import streaks
+from covgeo.estimators._outliers.chart import ControlChart, windows
+from covgeo.estimators._outliers.level import MovingLevel, Noise
+from covgeo.estimators._outliers.resolution import ENOUGH, refuse_coarser
+from covgeo.estimators._outliers.silence import streaks
 
 # The score hardly sees where a drifting column sits, and the level takes half a day to move. So
 # such a column stands off as soon as it has been so many deviations out for so many rows.
@@ -17,12 +17,12 @@ _REVIEWS = ENOUGH, 10 * ENOUGH  # the numbers of rows at which a run's rounding 
 
 
 class Watch:
-    def __init__(self, chart: Chart, rate: float, names: Sequence[str] | None) -> None:
+    def __init__(self, chart: ControlChart, rate: float, names: Sequence[str] | None) -> None:
         self.chart, self.threshold = chart, chart.law.threshold(rate)
         self._rate, self._names, fit = rate, names, chart.fit
-        self.followers: list[Level | Noise] = []
+        self.followers: list[MovingLevel | Noise] = []
         if level := chart.level:
-            self.followers = [Level(level), Noise(level, chart.median, len(fit.unit))]
+            self.followers = [MovingLevel(level), Noise(level, chart.median, len(fit.unit))]
         self._constant = np.isinf(fit.unit)
         # A constant is no reading to judge a row by, unless there is nothing else.
         varies = np.isfinite(fit.unit)
@@ -38,7 +38,7 @@ class Watch:
         self.state |= {"past": past, "apart": apart, "last": None}
 
     def score(self, rows: np.ndarray, apart: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The mask of the rows that can be judged, and their `Chart.squares` and offsets."""
+        """The mask of the rows that can be judged, and their `ControlChart.squares` and offsets."""
         chart, state, count = self.chart, self.state, len(rows)
         standard = np.concatenate([state["past"], chart.standard(rows)])
         apart = np.concatenate([state["apart"], apart])

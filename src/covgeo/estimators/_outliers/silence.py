@@ -25,7 +25,7 @@ def patience(rows: np.ndarray) -> np.ndarray:
     return np.where(longest > len(rows) / 2, np.inf, limits)  # such as a setpoint
 
 
-class Sensors:
+class Silence:
     """Reports each dead or frozen column of a run once."""
 
     def __init__(self, limits: np.ndarray, names: Sequence[str] | None) -> None:

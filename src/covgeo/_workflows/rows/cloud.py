@@ -8,7 +8,7 @@ import numpy as np
 _BY_LOT, _BY_DISTANCE = 3000, 100
 
 
-class Scatter:
+class Cloud:
     def __init__(self, names: Sequence[str]) -> None:
         self._names, self._random, self._seen = names, np.random.default_rng(0), 0
         self._rows = np.empty((0, 3 + len(names)))  # a lot, the distance, the flag and the values

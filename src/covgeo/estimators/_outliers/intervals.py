@@ -58,7 +58,7 @@ def breaks(steps: np.ndarray, usual: np.ndarray | None) -> np.ndarray:
     return steps < 0 if usual is None else (steps < usual[0]) | (steps > usual[2])
 
 
-class Clock:
+class Intervals:
     def __init__(self, usual: np.ndarray | None) -> None:
         self._usual = usual
         self.state: dict[str, Any] = {"last": np.full(1, np.nan), "broken": 0, "back": 0}
