@@ -165,3 +165,12 @@ def test_an_ignored_mode_and_its_hold_off_are_neither_fitted_nor_judged(rng):
 def test_too_many_columns_are_refused():
     with pytest.raises(ValueError, match="at most 1,000"):
         ProcessMonitor().fit(np.zeros((100, 2000)))
+
+
+def test_without_times_a_daily_cycle_gives_the_length_of_a_day(rng, findings):
+    X = plant(rng, 5000).to_numpy() + 9 * np.sin(np.arange(5000) * 2 * np.pi / 288)[:, None]
+    X[4032:, 0] += 30
+    timed = ProcessMonitor().fit(X[:4032], times=300 * np.arange(4032))
+    assert_array_equal(
+        ProcessMonitor().fit(X[:4032]).score_samples(X[4032:]), timed.score_samples(X[4032:])
+    )

@@ -248,7 +248,8 @@ class OutlierDetector(OutlierMixin, RowEstimator):
         """
 
         def shares(rows: np.ndarray, measured: Measured) -> np.ndarray:
-            drops = self._fit.gaussian.drops(rows, measured.white)
+            gaussian = self._fit.gaussian
+            drops = gaussian.drops(rows, gaussian.measure(rows).white)
             return drops * (measured.squares / drops.sum(axis=1).clip(1e-300))[:, None]
 
         return self._measure(X, shares)
@@ -286,6 +287,8 @@ class OutlierDetector(OutlierMixin, RowEstimator):
         ndarray (n,)
             -1 for an outlier or a row without any reading, and 1 for the other rows.
         """
+        if self.calibration_ == "held_out" and not training:  # which spares looking up each rank
+            return np.where(self.decision_function(X) >= 0, 1, -1)
         return np.where(self.p_values(X, training=training) >= self._rate(), 1, -1)
 
     def score_samples(self, X: ArrayLike) -> np.ndarray:
@@ -362,7 +365,7 @@ class OutlierDetector(OutlierMixin, RowEstimator):
 
     def _ready(self) -> None:
         if self._earlier and self._earlier["covariance"] is not None and not self._sample:
-            _ = self._fit.gaussian, self._fit.exact_laws
+            _ = self._fit.measure(self.location_[None]), self._fit.exact_laws
 
     def _settle(self, sample: Sample) -> np.ndarray:
         """Fit a sample and let its rows go. Gives the mask of those that were kept."""
@@ -405,12 +408,13 @@ class OutlierDetector(OutlierMixin, RowEstimator):
     def _measure(
         self, X: ArrayLike, result: Callable[..., np.ndarray], judges: bool = False
     ) -> np.ndarray:
-        rows, gaussian = self._rows(X), self._fit.gaussian
+        rows, fit = self._rows(X), self._fit
         if judges:
             self._check_rounding(rows)
         tiles = (rows[span] for span in spans(len(rows), 4096) or [slice(0)])
-        found = np.concatenate([result(tile, gaussian.measure(tile)) for tile in tiles])
-        found[np.isnan(rows).all(axis=1)] = np.nan
+        found = np.concatenate([result(tile, fit.measure(tile)) for tile in tiles])
+        first = np.flatnonzero(np.isnan(rows[:, 0]))
+        found[first[np.isnan(rows[first]).all(axis=1)]] = np.nan
         return found
 
     def _check_rounding(self, rows: np.ndarray) -> None:

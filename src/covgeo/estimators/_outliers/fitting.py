@@ -10,6 +10,8 @@ from sklearn.utils import check_random_state
 
 from covgeo._arrays.coercion import EPSILON
 from covgeo._findings import note
+from covgeo._linalg.gaussians import deviations, lengths
+from covgeo._linalg.packed import packed
 from covgeo._runtime.pool import serial
 from covgeo.covariance import Moments
 from covgeo.covariance._engine import (
@@ -72,6 +74,20 @@ class Fit:
     @cached_property
     def law(self) -> DistanceLaw | HeldOutLaw:
         return self.exact_laws[0] if self.held_out is None else HeldOutLaw(self.held_out)
+
+    def measure(self, rows: np.ndarray) -> Measured:
+        """As `gaussian.measure`, less the whitened rows. That lets a kernel take ordinary ones."""
+        with np.errstate(all="ignore"):
+            centred = deviations(rows[:, None], self.gaussian.mean[None])
+            squares = np.square(lengths(centred, self._triangle)[0])
+        share, odd = np.ones(len(rows)), ~(squares < 1e100)  # with gaps, or near overflow
+        if odd.any():
+            _, squares[odd], share[odd] = self.gaussian.measure(rows[odd])
+        return Measured(rows[:, :0], squares, share)
+
+    @cached_property
+    def _triangle(self) -> np.ndarray:
+        return packed(self.factored.upper)
 
     def p_values(self, measured: Measured, training: bool) -> np.ndarray:
         new, own = self.exact_laws
@@ -142,8 +158,8 @@ def extended(earlier: Fit, sample: Sample, settings: Any, names: Sequence[str] |
             blamed = gaussian.drops(rows, measured.white)[far].argmax(axis=1)
             note(far_finding(sample.numbers[far], blamed, names))
         rows, weights = rows[~far], weights[~far]
-    deviations, lacking = completed(rows - gaussian.mean, weights, gaussian.upper)
-    rows = np.where(np.isnan(rows), gaussian.mean + deviations, rows)
+    centred, lacking = completed(rows - gaussian.mean, weights, gaussian.upper)
+    rows = np.where(np.isnan(rows), gaussian.mean + centred, rows)
     later = Fit(Moments().update(rows, weights), lacking, repeats.fingerprints(rows, None))
     return pooled(earlier, later, settings)
 
@@ -236,9 +252,9 @@ def _filled(
     varies = units.unit > 0
     few = len(rows) < _FEW * cells.shape[1] or isinstance(shrinkage, str)
     mean, covariance = estimated(cells, weights, "oas" if few else shrinkage)
-    deviations, unknown = completed(cells - mean, weights, inverse_factor(covariance))
+    centred, unknown = completed(cells - mean, weights, inverse_factor(covariance))
     likeliest, lacking = np.zeros(rows.shape), np.zeros((len(varies), len(varies)))
-    likeliest[:, varies], lacking[np.ix_(varies, varies)] = mean + deviations, unknown
+    likeliest[:, varies], lacking[np.ix_(varies, varies)] = mean + centred, unknown
     filled = np.where(np.isnan(rows), units.centre + likeliest * units.unit, rows)
     return filled, lacking * units.unit * units.unit[:, None]
 

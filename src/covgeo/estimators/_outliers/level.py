@@ -9,6 +9,7 @@ from scipy.linalg import solve_triangular
 from covgeo.estimators._outliers.gaussian import FOLDS, Gaussian
 
 HOURS = 25  # odd, so that the median never lies halfway between an old level and a new one
+_DAY = 86_400  # seconds
 _FARTHEST = 1e6  # deviations. Rounding in a level further out would spill into the other columns
 _LEAST = 2.0  # the least distance, in deviations, that counts as an offset
 _NAMED = 20  # columns in one offset
@@ -30,8 +31,11 @@ class LevelFit(NamedTuple):
         return HOURS * self.stride * self.readings
 
 
-def fit_level(rows: np.ndarray, gaussian: Gaussian, interval: float) -> tuple[LevelFit, np.ndarray]:
+def fit_level(
+    rows: np.ndarray, gaussian: Gaussian, interval: float | None
+) -> tuple[LevelFit, np.ndarray]:
     """The fit, and how far the level had moved at each row. `interval` is in seconds."""
+    interval = interval or _DAY / _cycle(rows)
     stride = int(np.clip(60 / interval, 1, 60))
     readings = int(np.clip(3600 / interval, 12, 60))
     white = gaussian.measure(rows).white
@@ -48,6 +52,15 @@ def fit_level(rows: np.ndarray, gaussian: Gaussian, interval: float) -> tuple[Le
     level = MovingLevel(fit._replace(limit=np.inf))
     shifts = level.follow(rows)[0]
     return fit._replace(hours=level.state["hours"]), shifts
+
+
+def _cycle(rows: np.ndarray) -> float:
+    """The rows in a day, for lack of times: the period that rules them, or else a row a minute."""
+    power = np.square(np.abs(np.fft.rfft(np.nan_to_num(rows), axis=0))).sum(axis=1)
+    power[0] = 0
+    cycles = int(power.argmax())  # a drift or a slow wandering has most power in the first few
+    rules = cycles >= 7 and power[cycles - 1 : cycles + 2].sum() > power.sum() / 4
+    return len(rows) / cycles if rules and len(rows) / cycles >= 280 else 1440
 
 
 def shift_of(rows: np.ndarray, fit: LevelFit) -> tuple[np.ndarray, np.ndarray]:

@@ -139,7 +139,8 @@ class ProcessMonitor(OutlierMixin, RowEstimator):
             other methods need `modes` too.
         times : array_like (n,), optional
             Datetimes or seconds; by default a data frame's index of datetimes. They put the rows in
-            order, and a pause starts a new run. Without them, a day is taken to be 1,440 rows.
+            order, and a pause starts a new run. Without them, a day is a long cycle that rules
+            the rows, or else 1,440 rows.
 
         Returns
         -------
@@ -159,7 +160,7 @@ class ProcessMonitor(OutlierMixin, RowEstimator):
             self.modes_ = None if modes is None else list(map(str, runs))
             self._steps = usual_steps(stamps)
             apart = breaks(np.diff(stamps, prepend=np.nan), self._steps)
-            interval = (self._in_seconds and self.interval_) or 60
+            interval = self.interval_ if self._in_seconds else None
             self._fits = [
                 fit_chart(rows, own, apart, self.lags, interval, self._names)._asdict()
                 for own in runs.values()
@@ -199,7 +200,7 @@ class ProcessMonitor(OutlierMixin, RowEstimator):
     def fit_predict(
         self, X: ArrayLike, y: None = None, *, modes: Labels = None, times: Labels = None
     ) -> np.ndarray:
-        """`fit(X).predict(X)`. A fault that fills over a tenth of the rows is learned as normal.
+        """`fit(X).predict(X)`. A fault that fills over 15% of the rows is learned as normal.
 
         Parameters
         ----------

@@ -29,7 +29,7 @@ def fit_chart(
     own: np.ndarray,
     apart: np.ndarray,
     lags: int,
-    interval: float,
+    interval: float | None,
     names: Sequence[str] | None,
 ) -> ChartFit:
     """Fit the rows with the indices `own`. A run ends at any other row, and before one `apart`."""
