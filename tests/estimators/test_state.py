@@ -39,6 +39,7 @@ SETTINGS = {
 }
 # Settings of prediction alone, which are documented to take effect without a new fit.
 LIVE = {"n_neighbors", "false_alarm_rate", "contamination", "window", "step", "flatten"}
+LIVE |= {"ignore", "hold_off"}
 
 
 class Case:

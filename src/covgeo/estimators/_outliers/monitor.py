@@ -45,7 +45,8 @@ class ProcessMonitor(OutlierMixin, RowEstimator):
         The weight of the newest score in a moving average, such as 0.1. That finds weaker lasting
         faults, and reacts and recovers more slowly.
     ignore : sequence
-        Operating modes whose rows are neither fitted nor judged, such as "cleaning".
+        Operating modes whose rows are neither fitted nor judged, such as "cleaning". Like
+        `hold_off`, it may be changed after the fit.
     hold_off : int
         How many more rows are ignored after such a mode ends.
 
