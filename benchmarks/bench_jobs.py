@@ -1,12 +1,21 @@
-"""The jobs that people wait for, beside pyRiemann: means, folds and large matrices."""
+"""The jobs that people wait for, beside pyRiemann: means, folds and large matrices.
 
-from harness import DATA, compare, heading, recordings, simulated
+python benchmarks/bench_jobs.py [means] [folds] [tangent] [bures] [classify]
+"""
+
+from harness import DATA, compare, duration, heading, recordings, simulated
 
 # isort: split
+import subprocess
+import sys
+import tempfile
+import time
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from pyriemann import classification, tangentspace
+from pyriemann.geometry.distance import pairwise_distance
 from pyriemann.geometry.mean import mean_riemann
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold, cross_val_score
@@ -37,15 +46,23 @@ def folds(job, ours, peer, X, y, target):
     compare(job, *(partial(cross_val_score, each, X, y, cv=FOLDS) for each in (ours, peer)), target)
 
 
-def on_real_eeg(real):
-    heading("Whole jobs on real EEG", "pyRiemann")
+def means():
+    if not (real := recordings()):
+        return
+    heading("Means of real EEG", "pyRiemann")
     for name, recording in real.items():
         X, n = recording["covs"].astype(float), recording["covs"].shape[-1]
         mean(f"Mean of {len(X)} {name} matrices, {n}×{n}", X, 18)
         mean(f"Mean of the first 200 {name} matrices", X[:200], 18)
         mean(f"Mean of the first 16 {name} matrices", X[:16], 12)
+    mean("Mean of the first 16 PhysioNet matrices, 64×64", motor_imagery()[0][:16], 12)
+
+
+def cross_validation():
+    if not (real := recordings()):
+        return
+    heading("Cross-validation of real EEG", "pyRiemann")
     X, y = motor_imagery()
-    mean("Mean of the first 16 PhysioNet matrices, 64×64", X[:16], 12)
     folds("MDM, 5 folds of 90 PhysioNet matrices", MDM(), classification.MDM(), X, y, 8)
     ssvep = real["SSVEP"]
     for person in np.unique(ssvep["groups"])[[0, 5, 11]]:
@@ -57,11 +74,51 @@ def on_real_eeg(real):
         folds(f"Tangent space and logistic regression, {who}", *models, X, y, 6)
 
 
-if __name__ == "__main__":
-    if real := recordings():
-        on_real_eeg(real)
+def tangent_spaces():
     heading("Large matrices, simulated", "pyRiemann")
-    for n, count, target in (128, 48, 5), (200, 32, 3), (400, 16, 1.6):
+    for n, count, target in (128, 48, 5), (200, 32, 3), (400, 16, 2.5):
         X, spaces = simulated(count, n), (TangentSpace(), tangentspace.TangentSpace())
         jobs = (partial(space.fit_transform, X) for space in spaces)
         compare(f"TangentSpace.fit_transform, {count} of {n}×{n}", *jobs, target)
+
+
+def bures_wasserstein():
+    heading("Bures-Wasserstein, simulated", "pyRiemann")
+    ours, peer = (
+        partial(f, metric="wasserstein") for f in (spd.pairwise_distances, pairwise_distance)
+    )
+    for n, side, target in (22, 64, None), (48, 40, 8), (80, 24, None):
+        sets = np.split(simulated(2 * side, n), 2)
+        jobs = partial(ours, *sets), partial(peer, *sets)
+        compare(f"Table, {side} × {side}, n = {n}", *jobs, target)
+    Q, X = np.split(simulated(110, 48), [10])
+    compare(
+        "5 neighbours of 10 among 100, n = 48",
+        lambda: spd.NeighborIndex(X, "wasserstein").query(Q, 5)[0],
+        lambda: np.sort(peer(Q, X))[:, :5],
+        8,
+    )
+
+
+def classify():
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "trials.npz")
+        np.savez(file, covs=simulated(200, 80), labels=np.arange(200) % 2)
+        command, start = [sys.executable, "-m", "covgeo", "classify", file], time.perf_counter()
+        subprocess.run(command, check=True, capture_output=True)
+    seconds = duration(time.perf_counter() - start)
+    print(
+        f"\nA default `classify` of 200 matrices of 80×80, on one thread: {seconds} (target 20 s)"
+    )
+
+
+if __name__ == "__main__":
+    parts = {
+        "means": means,
+        "folds": cross_validation,
+        "tangent": tangent_spaces,
+        "bures": bures_wasserstein,
+        "classify": classify,
+    }
+    for name in sys.argv[1:] or parts:
+        parts[name]()

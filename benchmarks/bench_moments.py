@@ -116,7 +116,8 @@ def robust_fits():
 
 def _growth(shape, batches):
     batch = random.standard_normal(shape, np.float32)
-    fit([batch[:200, ..., :8]], 1).distance(batch[:200, ..., :8])  # which loads the kernels
+    few = batch[:200, :, :2, :2] if batch.ndim > 2 else batch[:200]
+    fit([few], 1).distance(few)  # which loads the kernels, and leaves no peak of its own
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     model = fit([batch] * batches, 1)
     for _ in range(batches):
