@@ -82,6 +82,20 @@ def test_the_columns_of_a_frame_are_checked_by_name(rng):
         lazy.mahalanobis(model, rows[["b", "a", "c"]])
 
 
+@pytest.mark.parametrize("kind", ["Int64", "Float64", "double[pyarrow]", "bool", "boolean"])
+def test_nullable_arrow_and_bool_columns_are_numbers(rng, kind):
+    plain = pd.DataFrame({"a": rng.normal(size=40), "b": rng.integers(0, 2, 40) * 1.0})
+    rows = dd.from_pandas(frame := plain.astype({"b": kind}), npartitions=3)
+    model = lazy.moments(rows).compute()
+    centred = (plain - plain.mean()).to_numpy()
+    squares = (centred @ np.linalg.inv(plain.cov()) * centred).sum(axis=1)
+    np.testing.assert_allclose(lazy.mahalanobis(model, rows).compute() ** 2, squares)
+    if kind != "bool":
+        frame.loc[30, "b"] = pd.NA
+        with pytest.raises(ValueError, match="Row 30 of X"):
+            lazy.mahalanobis(model, dd.from_pandas(frame, npartitions=3)).compute()
+
+
 def test_errors_give_the_place_in_the_whole_input(scheduler, rng):
     X, rows = wishart(rng, 40, 3), rng.standard_normal((40, 3))
     model = Moments().update(rows)

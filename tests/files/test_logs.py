@@ -71,9 +71,18 @@ def test_a_time_is_read_however_it_is_written_or_spread(formats):
     assert block.times[0] == " ".join(times.iloc[0])
 
 
-@pytest.mark.parametrize("name", ["timestamp", "Elapsed (s)"])
-def test_a_plain_number_can_be_the_time(name):
-    is_the_plain_table(FRAME.assign(**{name: 1e9 + 300 * np.arange(90)})[::-1])
+@pytest.mark.parametrize(
+    ("name", "start", "step"),
+    [
+        ("Elapsed (s)", 0, 300),
+        ("time", 40_000, 300),
+        ("timestamp", 1.7e9, 300),
+        ("timestamp", 1.7e12, 3e5),
+        ("Date", 45_720, 300 / 86_400),
+    ],
+)
+def test_a_plain_number_can_be_the_time(name, start, step):
+    is_the_plain_table(FRAME.assign(**{name: (start + step * np.arange(90)).round(6)})[::-1])
 
 
 def test_a_measured_duration_is_no_time():

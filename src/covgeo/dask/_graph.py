@@ -22,6 +22,12 @@ def is_frame(X: object) -> TypeGuard[Any]:
     return hasattr(X, "to_dask_array")
 
 
+def numeric(frame: Any) -> Any:
+    """With floats for nullable, Arrow and bool columns, which would make an array of objects."""
+    plain = "float32", "float64", "int64"
+    return frame.astype({name: float for name, kind in frame.dtypes.items() if kind not in plain})
+
+
 def whole_rows(X: da.Array) -> da.Array:
     if X.ndim < 2:
         raise ValueError(f"X must have samples along axis 0 and at least one more, not {X.shape}.")

@@ -42,7 +42,7 @@ def moments(X: ArrayLike, *, feature_axis: int = -1) -> Delayed:
     array([[1.]])
     """
     blocks = (
-        X.to_delayed()
+        _graph.numeric(X).to_delayed()
         if _graph.is_frame(X)
         else _graph.whole_rows(da.asarray(X)).to_delayed().ravel()
     )
@@ -75,10 +75,10 @@ def mahalanobis(model: Mahalanobis | Moments, X: ArrayLike) -> da.Array:
     if not isinstance(model, Mahalanobis):
         raise TypeError("model must be a Mahalanobis or Moments. Call .compute() on a lazy one.")
     if _graph.is_frame(X):
+        X = _graph.numeric(X)
         model.distance(X._meta)  # which checks the columns, while they still have names
-    rows = _graph.measured(
-        _graph.whole_rows(X.to_dask_array(lengths=True) if _graph.is_frame(X) else da.asarray(X))
-    )
+        X = X.to_dask_array(lengths=True)
+    rows = _graph.measured(_graph.whole_rows(da.asarray(X)))
     tail = model.distance(np.zeros((0, *rows.shape[1:]))).shape[1:]  # which also checks the shape
     shared = delayed(model, traverse=False)  # sent to each worker once
     parts = [

@@ -74,6 +74,7 @@ class Clock:
         if not (_is_whole(self._parts, first in dated) and (first in dated or not first)):
             self._parts = {}
         self.columns = [n for n in source.names if n in (*self._texts, *self._parts.values())]
+        self.tick = _tick(sample[first], fitted.tick) if first and self._is_counted else None
         # A time of day alone starts again at midnight.
         is_dated = self._has_date or "year" in self._parts
         self._is_daily = not is_dated and (has_hour or bool(self._parts))
@@ -113,6 +114,11 @@ class Clock:
         if self._texts:
             read = _counted if self._is_counted else self._of_text
             stamps += list(map(read, self._joined(block, self._texts)))
+        if self.tick not in (
+            None,
+            1,
+        ):  # a day's fraction has few digits, so whole seconds are meant
+            stamps = np.round(stamps * self.tick, 0 if self.tick == _DAY else 6)
         if self._parts:
             stamps += list(map(self._of_parts, self._joined(block, self._parts.values())))
         stamps[list(block.broken)] = np.nan
@@ -148,6 +154,16 @@ class Clock:
             return (day - _EPOCH).total_seconds() + 3600 * part("hour", 0) + 60 * part("minute", 0)
         except (ValueError, OverflowError):
             return math.nan
+
+
+def _tick(column: Sequence[str], fitted: float | None) -> float:
+    """The seconds in a unit of a numeric time. Only its size tells, or else it is taken for one."""
+    stamps = np.array([stamp for stamp in map(_counted, column) if not math.isnan(stamp)] or [0])
+    for tick in 1, 1e-3, 1e-6, 1e-9:
+        if 5e8 < stamps[0] * tick < 5e9:  # since 1970
+            return tick
+    is_serial = 36_526 < stamps[0] < 73_050 and np.ptp(stamps) < len(stamps) - 0.5  # since 1900
+    return fitted or (_DAY if is_serial else 1)
 
 
 def _counted(time: str) -> float:

@@ -95,7 +95,13 @@ class Parser:
         )
         try:
             cells = next(reader)
-        except csv.Error:
+        except csv.Error as error:
+            is_long = reader.line_num >= _MOST_LINES or "field limit" in str(error)
+            if is_long and self._width and reader.line_num > 1:
+                raise ValueError(
+                    f"a quoted cell that starts with {lines[start][:40]!r} goes on for over "
+                    f"{_MOST_LINES:,} lines or {csv.field_size_limit():,} characters, the limit."
+                ) from None
             return None, int(not is_starved)
         if own.count('"') > 1 and len(cells) < self._width == len(own):  # two marks for ditto
             return None, 1

@@ -20,6 +20,7 @@ class Reading:
     spellings: Mapping[str, Spelling] = field(default_factory=dict)  # by column
     times: Sequence[str] = ()  # the columns that tell the time
     day_first: bool | None = None
+    tick: float | None = None  # the seconds in one unit of a time that is a plain number
     scan: float = 0.5  # the seconds over which a historian stamps the tags of one row
     good: str | None = None  # its code for a reading of good quality
 

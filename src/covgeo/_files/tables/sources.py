@@ -88,7 +88,7 @@ class Source:
         names: dict[str, int] = {}
         repeats: Counter[str] = Counter()
         for index, written in enumerate([*(self.header or ()), *[""] * self.width][: self.width]):
-            name = stem = " ".join(text(written).split()) or f"column_{index + 1}"
+            name = stem = " ".join(text(written)[:1000].split()) or f"column_{index + 1}"
             while name in names:
                 repeats[stem] += 1
                 name = f"{stem}.{repeats[stem]}"

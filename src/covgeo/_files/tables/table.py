@@ -109,6 +109,7 @@ class Table:
             spellings={name: spellings[name] for name in self.features},
             times=self.time_columns,
             day_first=self._clock.day_first,
+            tick=self._clock.tick,
         )
 
     @contextmanager
