@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import re
 import shutil
 import signal
 import threading
@@ -14,6 +15,7 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 import covgeo
+from covgeo._workflows.inspection import scoring
 from covgeo.covariance import Moments
 from covgeo.vision import PaDiM, PatchMixture
 
@@ -70,7 +72,7 @@ class Page(HTMLParser):
 def test_fit_and_score_give_the_librarys_scores_and_true_aurocs(
     cli, tmp_path, backbone, model, disc, train, test
 ):
-    options = "--backbone", backbone, "--image-size", SIZE, "--json"
+    options = "--backbone", backbone, "--image-size", SIZE, "--method", "padim", "--json"
     fitted = cli("inspect", "fit", disc / train, "-o", tmp_path / "model", *options)
     scored = cli(
         "inspect", "score", tmp_path / "model", disc / test, "-o", tmp_path / "o", "--json"
@@ -99,7 +101,8 @@ def test_without_a_mask_only_the_image_auroc_is_given(cli, tmp_path, model, disc
 def test_two_fits_merge_into_the_fit_of_all_images(cli, tmp_path, backbone, model):
     for name, images in ("a", parts(20)[:12]), ("b", parts(20)[12:]):
         options = "-o", tmp_path / f"{name}.model", "--backbone", backbone, "--image-size", SIZE
-        assert "too few" in cli("inspect", "fit", write(tmp_path / name, images), *options).stderr
+        done = cli("inspect", "fit", write(tmp_path / name, images), *options, "--method", "padim")
+        assert "too few" in done.stderr
     done = cli("merge", tmp_path / "a.model", tmp_path / "b.model", "-o", tmp_path / "both")
     assert done.exit_code == 0, done.stderr
     assert covgeo.load(tmp_path / "both").threshold == pytest.approx(covgeo.load(model).threshold)
@@ -194,6 +197,10 @@ def test_bad_input_gets_a_message_and_writes_nothing(
         "fit in -o new --method mixture --pooled",
         "fit in -o new --image-size 1x2x3",
         "fit in -o new --region 1,2,3",
+        "fit in -o new --method padim --rotations",
+        "fit in -o new --tiles 4",
+        "export model -o new.txt",
+        "score model one -o new --threshold 1 --false-alarm-rate 0.1",
         "score model one -o -",
         "score model one two -o new --watch",
     ],
@@ -202,14 +209,16 @@ def test_bad_usage_exits_with_2(cli, arguments):
     assert cli("inspect", *arguments.split()).exit_code == 2
 
 
-def test_padim_sends_loose_parts_to_the_mixture_which_merges(cli, tmp_path, backbone):
+def test_padim_sends_loose_parts_to_the_default_mixture_which_merges(cli, tmp_path, backbone):
     images, options = loose_parts(20), ("--backbone", backbone, "--image-size", "64x48")
     halves = [write(tmp_path / "in/a", images[:12]), write(tmp_path / "in/b", images[12:])]
-    done = cli("inspect", "fit", tmp_path / "in", "-o", tmp_path / "model", *options)
+    done = cli(
+        "inspect", "fit", tmp_path / "in", "-o", tmp_path / "model", *options, "--method", "padim"
+    )
     assert "not aligned" in done.stderr
     assert "--method mixture" in done.stderr
     for half in halves:
-        done = cli("inspect", "fit", half, "-o", f"{half}.model", "--method", "mixture", *options)
+        done = cli("inspect", "fit", half, "-o", f"{half}.model", *options)
         assert "not aligned" not in done.stderr
     cli("merge", *(f"{half}.model" for half in halves), "-o", tmp_path / "model")
     cli("inspect", "score", tmp_path / "model", halves[0], "-o", tmp_path / "out")
@@ -217,19 +226,22 @@ def test_padim_sends_loose_parts_to_the_mixture_which_merges(cli, tmp_path, back
     assert [float(row["score"]) for row in rows_of(tmp_path / "out")] == list(expected[::-1])
 
 
-def test_fit_names_odd_images_and_removing_them_gives_the_promised_threshold(
+def test_fit_shows_odd_images_and_gives_the_threshold_of_a_fit_without_them(
     cli, tmp_path, backbone
 ):
     odd = write(write(tmp_path / "in", parts(24)), parts(1, 1, flawed=True), "odd.png") / "odd.png"
-    arguments = "inspect", "fit", odd.parent, "-o", tmp_path / "model", "--json", "--backbone"
+    options = "-o", tmp_path / "model", "--json", "--method", "padim", "--backbone"
+    arguments = "inspect", "fit", odd.parent, *options
     done = cli(*arguments, backbone, "--image-size", SIZE)
     odd.unlink()
     before = json.loads(done.stdout)
+    assert (picture := tmp_path / "model.left-out.png").read_bytes().startswith(b"\x89PNG")
     after = json.loads(cli(*arguments, backbone, "--image-size", SIZE).stdout)
     assert [each["path"] for each in before["far_out"]] == [str(odd)]
     assert "odd.png" in done.stderr
-    assert before["threshold_without_far_out"] == pytest.approx(after["threshold"])
-    assert before["threshold"] > 2 * after["threshold"]
+    assert before["threshold"] == pytest.approx(after["threshold"])
+    assert before["picture"] == str(picture)
+    assert not picture.exists()
 
 
 def test_escapes_and_false_rejects_come_first(cli, tmp_path, model, disc):
@@ -250,6 +262,26 @@ def test_escapes_and_false_rejects_come_first(cli, tmp_path, model, disc):
     pictures = Page(tmp_path / "out").pictures[: len(wrong)]
     assert pictures == [tmp_path / f"out/heatmaps/{path}.png" for path in escapes + rejects]
     assert "labelled defective" in (tmp_path / "out/report.html").read_text("utf-8")
+
+
+def test_a_threshold_from_the_report_costs_what_the_report_says(cli, tmp_path, model, disc):
+    arguments = "inspect", "score", model, disc, "-o", tmp_path / "out", "--json"
+    cli(*arguments)
+    page = (tmp_path / "out/report.html").read_text("utf-8")
+    offered = re.findall(r"<td>([\d.]+)</td>\s*<td>(\d+)</td><td>(\d+)</td>", page)
+    for threshold, escapes, false_rejects in offered[0], offered[-1]:
+        result = json.loads(cli(*arguments, "--threshold", threshold).stdout)
+        assert (result["escapes"], result["false_rejects"]) == (int(escapes), int(false_rejects))
+
+
+def test_each_page_gets_a_verdict_and_a_picture(cli, tmp_path, model):
+    good, flawed = map(Image.fromarray, [parts(1)[0], parts(1, 2, flawed=True)[0]])
+    good.save(file := tmp_path / "two.tif", save_all=True, append_images=[flawed])
+    assert cli("inspect", "score", model, file, "-o", tmp_path / "o", "--check").exit_code == 3
+    verdicts = [(row["page"], row["defective"]) for row in rows_of(tmp_path / "o")]
+    assert verdicts == [("2", "True"), ("1", "False")]
+    assert len({picture.read_bytes() for picture in Page(tmp_path / "o").pictures}) == 2
+    assert covgeo.load(model).score(file) == covgeo.load(model).score(flawed)
 
 
 @pytest.mark.parametrize(
@@ -288,7 +320,7 @@ def test_a_region_is_kept_and_an_image_without_it_is_not_judged(cli, tmp_path, b
     assert first["score"] == second["score"]
 
 
-@pytest.mark.parametrize("earlier", ["finished", "killed", "unmarked"])
+@pytest.mark.parametrize("earlier", ["finished", "killed"])
 def test_a_second_run_removes_the_first_runs_pictures_and_nothing_else(
     cli, tmp_path, model, earlier
 ):
@@ -300,8 +332,6 @@ def test_a_second_run_removes_the_first_runs_pictures_and_nothing_else(
     (out / "heatmaps/deep/notes.txt").touch()
     if earlier == "killed":
         (out / "report.html").unlink()
-    if earlier == "unmarked":  # as the first release wrote them
-        write(out / "heatmaps/deep/er", parts(1), "b #1.png.png")
     cli("inspect", "score", model, write(tmp_path / "two", parts(1), "c.png"), "-o", out)
     left = {path.relative_to(out).as_posix() for path in out.rglob("*")}
     pictures = ["deep", "deep/notes.txt", "c.png.png", "kept.png.png", "mine.png"]
@@ -351,10 +381,47 @@ def test_watch_scores_each_file_once_it_is_whole(cli, tmp_path, monkeypatch, mod
     assert len({picture.read_bytes() for picture in Page(out).pictures}) == 4
 
 
+def test_a_watch_appends_and_a_restart_goes_on_even_after_a_kill(tmp_path, monkeypatch, model):
+    monkeypatch.setattr("covgeo.vision._watching._SETTLED", 0)
+    line, out, judge = write(tmp_path / "line", parts(3)), tmp_path / "out", covgeo.load(model)
+
+    def watch(count):
+        told, tables = [], set()
+
+        def tell(part):
+            told.append(part.name)
+            tables.add((out / "scores.csv").stat().st_ino)
+            with pytest.raises(OSError, match="another run"):
+                scoring.watch(judge, line, out, False, bool, id, id)
+
+        scoring.watch(judge, line, out, False, lambda: len(told) >= count, id, tell)
+        assert len(tables) == 1
+        return told
+
+    assert watch(2) == ["000.png", "001.png", "002.png"]  # the last one's turn never came
+    first = rows_of(out)
+    (line / "000.png").unlink()
+    write(line, parts(1, 2, flawed=True), "new.png")
+    with open(out / ".watch.jsonl", "ab") as ledger, open(out / "scores.csv", "ab") as table:
+        ledger.write(b'{"stamp": [1')
+        table.write(b"new.p")
+    told = []
+    scoring.watch(judge, line, out, False, lambda: len(told) == 2, id, told.append)
+    rows = rows_of(out)
+    assert [part.name for part in told] == ["002.png", "new.png"]
+    assert rows[:2] == first[:2]
+    assert [(row["path"], row["problem"]) for row in rows[2:]] == [("002.png", ""), ("new.png", "")]
+    assert {row["path"] for row in rows_of(out, "defects.csv")} == {"new.png"}
+    assert [picture.is_file() for picture in Page(out).pictures] == [True] * 4
+    with pytest.raises(ValueError, match="holds the verdicts of a watch"):
+        scoring.score(judge, [line], out, False, False, lambda paths, _: paths)
+
+
+@pytest.mark.slow
 def test_the_default_pretrained_backbone_finds_and_locates_flaws(cli, tmp_path, disc):
     for absent in "003.png", "004.png":
         (disc / "test/spot" / absent).unlink()
-    fitted = cli("inspect", "fit", disc, "-o", tmp_path / "model")
+    fitted = cli("inspect", "fit", disc, "-o", tmp_path / "model", "--image-size", 224)
     if "could not be downloaded" in fitted.stderr:
         pytest.skip("facebook/dinov2-small is not cached and the hub cannot be reached")
     scored = cli("inspect", "score", tmp_path / "model", disc, "-o", tmp_path / "out", "--json")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from inspection_parts import SIZE, parts, save_backbone
+from inspection_parts import SIZE, parts, save_backbone, write
 from safetensors.torch import load_file, save_file
 
 import covgeo
@@ -128,11 +128,11 @@ def test_a_missing_extra_is_named(monkeypatch):
         load_backbone("facebook/dinov2-small", None, 224)
 
 
-@pytest.mark.parametrize("arguments", ["fit . -o model", "score model . -o out"])
-def test_without_torch_the_commands_name_the_extra(tmp_path, arguments):
+def test_without_torch_a_fit_names_the_extra(tmp_path):
+    write(tmp_path, parts(1))
     script = "import sys; sys.modules['torch'] = None; from covgeo.cli import main; main()"
-    command = [sys.executable, "-c", script, "inspect", *arguments.split()]
+    command = [sys.executable, "-c", script, "inspect", "fit", ".", "-o", "model"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode == 1
-    assert done.stderr.startswith("Error: Visual inspection needs torch")
+    assert "Error: Visual inspection needs torch" in done.stderr
     assert "[vision]" in done.stderr

@@ -9,7 +9,14 @@ import tifffile
 import torch
 from PIL import Image, ImageOps
 
-from covgeo.vision._images import UnreadableImageError, each_image, find_images, read_image, resized
+from covgeo.vision._images import (
+    UnreadableImageError,
+    each_image,
+    find_images,
+    read_image,
+    read_pages,
+    resized,
+)
 
 
 def seen(source):
@@ -179,26 +186,74 @@ def test_damaged_files_are_named(tmp_path, grey):
             read_image(tmp_path / name)
 
 
-@pytest.mark.parametrize("side", [10_000, 50_000])
-def test_an_oversized_image_is_refused_from_its_header(tmp_path, side):
+@pytest.mark.parametrize(
+    ("side", "reason"),
+    [(9_400, "88,360,000 pixels in only"), (13_300, "more than"), (50_000, "more than")],
+)
+def test_an_oversized_image_is_refused_from_its_header(tmp_path, side, reason):
     Image.new("L", (1, 1)).save(path := tmp_path / "huge.png")
     content = path.read_bytes()
     header = b"IHDR" + struct.pack(">II", side, side) + content[24:29]
     path.write_bytes(content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:])
-    with pytest.raises(UnreadableImageError, match=r"huge\.png: it has more than .* pixels"):
+    with pytest.raises(UnreadableImageError, match=rf"huge\.png: it has {reason}"):
         read_image(path)
 
 
+@pytest.mark.parametrize("bits", [4, 10, 12, 14])
+def test_packed_grey_tiff_runs_from_black_to_white(tmp_path, rng, bits):
+    stored = rng.integers(0, 2**bits, (12, 20)).astype(np.uint8 if bits < 8 else np.uint16)
+    packed = np.packbits((stored[..., None] >> np.arange(bits)[::-1] & 1).astype(bool))
+    tifffile.imwrite(path := tmp_path / "part.tif", packed.reshape(12, -1))
+    with tifffile.TiffFile(path, mode="r+") as tiff:
+        tiff.pages[0].tags["ImageWidth"].overwrite(20)
+        tiff.pages[0].tags["BitsPerSample"].overwrite(bits)
+    np.testing.assert_allclose(seen(path)[..., 0], stored / (2**bits - 1), atol=1e-6)
+
+
+def test_int8_tiff_runs_from_black_at_minus_128(tmp_path, grey):
+    tifffile.imwrite(tmp_path / "part.tif", (grey.astype(int) - 128).astype(np.int8))
+    np.testing.assert_allclose(seen(tmp_path / "part.tif"), seen(grey), atol=1e-6)
+
+
+@pytest.mark.parametrize("suffix", ["tif", "gif", "png", "webp"])
+def test_every_page_or_frame_is_read(tmp_path, grey, suffix):
+    first, *others = map(Image.fromarray, frames := [grey, ~grey, grey // 2])
+    first.save(path := tmp_path / f"a.{suffix}", save_all=True, append_images=others, lossless=True)
+    pages, images = zip(*read_pages(path), strict=True)
+    assert [page.number for page in pages] == [1, 2, 3]
+    np.testing.assert_array_equal([image[..., 0] for image in images], frames)
+    np.testing.assert_array_equal(read_image(pages[2])[..., 0], frames[2])
+
+
+def test_a_thumbnail_is_no_page_and_a_tiff_that_lost_pages_is_refused(tmp_path, grey):
+    with tifffile.TiffWriter(path := tmp_path / "a.tif") as tiff:
+        tiff.write(grey)
+        tiff.write(grey[::4, ::4], subfiletype=1)
+    assert [page for page, _ in read_pages(path)] == [path]
+    with tifffile.TiffFile(path) as tiff:
+        end = tiff.pages[1].offset
+    path.write_bytes(path.read_bytes()[:end])
+    with pytest.raises(UnreadableImageError, match="pages are missing"):
+        read_image(path)
+
+
+def test_scaling_in_bands_is_pillows_scaling(rng, monkeypatch):
+    monkeypatch.setattr("covgeo.vision._images.BAND", 2000)
+    plane = rng.random((203, 311), np.float32)
+    expected = Image.fromarray(plane).resize((20, 12), Image.Resampling.BILINEAR, reducing_gap=3)
+    np.testing.assert_array_equal(seen(plane)[..., 0], expected)
+
+
 def test_the_walk_finds_images_only_and_says_what_it_passed_over(tmp_path, caplog):
-    wanted = ["a/deep/b.JPEG", "部品.PNG"]
+    wanted = ["a/deep/b.JPEG", "e.HEIC", "部品.PNG"]  # a part is not passed over for its format
     hidden = ["._部品.PNG", ".cache/c.png", "out/heatmaps/d.png"]
-    for name in [*wanted, *hidden, "out/report.html", "Thumbs.db", "e.HEIC"]:
+    for name in [*wanted, *hidden, "out/report.html", "Thumbs.db", "部品.NEF"]:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "a" / "loop").symlink_to(tmp_path)
     with caplog.at_level(logging.INFO, "covgeo"):
         assert find_images(tmp_path) == [tmp_path / name for name in wanted]
-    assert "1 .db, 1 .HEIC" in caplog.text
+    assert "1 .db, 1 .html, 1 .NEF" in caplog.text
 
 
 def test_a_folder_without_images_says_what_it_holds(tmp_path):

@@ -4,16 +4,14 @@ import warnings
 
 import numpy as np
 import pytest
-import torch
-from inspection_parts import SIZE, extractor, loose_parts, parts
+from inspection_parts import SIZE, SPOT, extractor, loose_parts, parts
 
 import covgeo
 from covgeo.vision import PaDiM, PatchMixture
 from covgeo.vision._alignment import misalignment, thumbnail
-from covgeo.vision._defects import located
-from covgeo.vision._engine import reasons
+from covgeo.vision._defects import Levels
 from covgeo.vision._images import find_images, read_image, resized
-from covgeo.vision._threshold import far_out
+from covgeo.vision._threshold import FAR, far_out, trade_offs, with_stand_ins
 
 GOOD = parts(24)
 
@@ -26,24 +24,103 @@ def inspector(request):
     return make
 
 
-def test_odd_images_are_named_with_the_threshold_of_a_fit_without_them(inspector):
+def test_odd_images_are_named_and_the_model_is_that_of_a_fit_without_them(inspector):
     odd = parts(3, seed=1)
     for number, image in enumerate(odd):
         image[16 * number : 16 * number + 16, 24:40] = 255 * np.eye(3)[number]
-    with pytest.warns(UserWarning, match=r"3 of the good images stand far out") as caught:
-        found = reasons(inspector().fit([*GOOD, *odd, odd[0]]))
-    without = inspector().partial_fit(GOOD).threshold
-    names = {each["path"].replace("27", "24") for each in found["far_out"]}  # 27 is a copy
+    with pytest.warns(UserWarning, match=r"Left out 3 of the good images.*images\[25\]"):
+        model = inspector().fit([*GOOD, *odd, odd[0]])
+    clean = inspector().fit(GOOD)
+    names = {name.replace("27", "24") for name, _ in model.left_out}  # 27 is a copy
     assert names == {"images[24]", "images[25]", "images[26]"}
-    assert found["threshold_without_far_out"] == pytest.approx(without, rel=1e-6)
-    assert found["threshold"] > 2 * without
-    assert f"without them it would be {without:.4g}" in str(caught[0].message)
+    np.testing.assert_allclose(model.good_scores, clean.good_scores, rtol=1e-6)
+    np.testing.assert_allclose(model.anomaly_maps(odd), clean.anomaly_maps(odd), rtol=1e-6)
+    assert inspector(keep_far_out=True).fit([*GOOD, *odd]).threshold > 2 * clean.threshold
 
 
-@pytest.mark.parametrize(("spread", "limit"), [(0.01, 1.4), (0.2, 1.7), (0.5, 2)])
-def test_far_out_follows_the_spread_between_two_multiples_of_the_median(spread, limit):
-    scores = [*np.exp(np.linspace(-spread, spread, 199)), 0.97 * limit, 1.03 * limit]
-    assert far_out(dict(enumerate(scores))) == [200]
+@pytest.mark.parametrize(("kind", "draw"), [(PaDiM, parts), (PatchMixture, loose_parts)])
+def test_like_defects_in_two_merged_models_do_not_hide_each_other(kind, draw):
+    images = [*draw(37), *draw(3, seed=1, flawed=True)]
+    halves = (kind(extractor(), image_size=SIZE).partial_fit(images[each::2]) for each in (0, 1))
+    with pytest.warns(UserWarning, match="Left out 3"):
+        model = next(halves) + next(halves)
+        assert (model.score(draw(5, seed=2, flawed=True)) > model.threshold).all()
+
+
+@pytest.mark.parametrize(("spread", "limit"), [(0.01, 1.4), (0.2, np.exp(4.5 * 0.1 * 1.4826))])
+def test_far_out_is_four_and_a_half_robust_deviations_and_at_least_1_4_medians(spread, limit):
+    scores = [*np.exp(np.linspace(-spread, spread, 999)), 0.97 * limit, 1.03 * limit]
+    assert far_out(dict(enumerate(scores)), FAR) == [1000]
+
+
+def test_over_a_fifth_of_the_images_are_a_variant_and_not_strays():
+    assert len(far_out(dict(enumerate([1] * 16 + [9] * 4)), FAR)) == 4
+    assert far_out(dict(enumerate([1] * 15 + [9] * 5)), FAR) == []
+
+
+def test_a_wide_gap_sets_images_apart_however_varied_the_rest_are():
+    scores = [*np.geomspace(1, 10, 30), 17, 18]
+    assert far_out(dict(enumerate(scores)), FAR) == [31, 30]
+
+
+def test_two_in_three_images_left_out_count_unless_a_gap_parts_them_from_the_rest():
+    assert list(with_stand_ins([2, 1], [2.2, 2.5, 3, 40, 41], 2.1)) == [1, 2, 2.1, 2.1]
+    assert list(with_stand_ins([2, 1], [4, 4.1], 2.1)) == [1, 2]
+
+
+def test_no_threshold_does_better_on_both_counts_than_one_that_is_offered(rng):
+    good, flawed = rng.lognormal(0, 0.3, 15), rng.lognormal(0.5, 0.3, 15)
+    every = {(sum(flawed <= each), sum(good > each)) for each in [0, *good, *flawed]}
+    best = {a for a in every if not any(b != a and b[0] <= a[0] and b[1] <= a[1] for b in every)}
+    offered = [row for row in trade_offs(good, flawed, 99) if row[0] != 99]
+    assert {(sum(flawed <= each), sum(good > each)) for each, *_ in offered} == best
+    assert {row[1:] for row in offered} == best
+
+
+def test_a_chosen_threshold_is_saved_and_holds_until_the_rate_is_set(inspector, tmp_path):
+    model = inspector().fit(GOOD)
+    fitted, model.threshold = model.threshold, 123
+    covgeo.save(model, tmp_path / "model")
+    loaded = covgeo.load(tmp_path / "model")
+    assert loaded.threshold == 123
+    loaded.false_alarm_rate = 0.05
+    assert loaded.threshold == fitted
+
+
+def test_nothing_under_the_mask_moves_a_score_and_the_model_keeps_it(inspector, tmp_path, rng):
+    y, x = np.mgrid[:SIZE, :SIZE]
+    mask = y > x + 20
+    covgeo.save(inspector(ignore=mask).fit(GOOD), tmp_path / "model")
+    model = covgeo.load(tmp_path / "model")
+    model.backbone = extractor()
+    cluttered = np.where(mask[..., None], rng.integers(0, 256, GOOD[0].shape, np.uint8), GOOD[0])
+    (anomaly_map,) = model.anomaly_maps(cluttered)
+    np.testing.assert_array_equal(anomaly_map, model.anomaly_maps(GOOD[0])[0])
+    np.testing.assert_array_equal(anomaly_map == 0, mask)
+    assert model.defects(parts(1, seed=1, flawed=True)[0])
+    with pytest.raises(ValueError, match="ignore is a mask over"):
+        model + inspector(ignore=~mask).partial_fit(GOOD)
+
+
+def test_tiles_are_put_together_in_their_places(inspector):
+    """The network looks at patches alone, so tiles are the same as a larger image."""
+    tiled = inspector(image_size=(32, 16), tiles=(2, 4)).fit(GOOD)
+    np.testing.assert_allclose(
+        tiled._encoder()(GOOD[0] / np.float32(255)),
+        inspector().partial_fit(GOOD[:1])._encoder()(GOOD[0] / np.float32(255)),
+        atol=1e-5,
+    )
+    (worst, *_) = tiled.defects(parts(1, seed=1, flawed=True)[0])
+    assert worst.left <= SPOT[1].start < SPOT[1].stop <= worst.left + worst.width
+    assert worst.top <= SPOT[0].start < SPOT[0].stop <= worst.top + worst.height
+
+
+def test_12_bits_in_16_are_scaled_up_and_a_brighter_image_stops_the_fit(inspector):
+    twelve = np.rint(GOOD * (4095 / 255)).astype(np.uint16)
+    model = inspector().fit(twelve)
+    np.testing.assert_allclose(model.score(twelve[:3]), model.score(GOOD[:3]), rtol=0.02)
+    with pytest.raises(ValueError, match="bits=16"):
+        inspector().fit([*twelve, GOOD[0] * np.uint16(257)])
 
 
 def test_a_clean_aligned_set_gets_no_warning(inspector):
@@ -86,9 +163,17 @@ def test_defects_are_the_connected_areas_above_the_threshold_worst_first():
     levels = np.zeros((6, 9), np.float32)
     levels[0, 0] = levels[1, 1] = 2
     levels[3:5, 5:8] = 3
-    assert located(levels, 3, 1)[0] == [(5, 3, 3, 2, 6, 3), (0, 0, 2, 2, 2, 2)]
-    assert located(levels, 3.2, 3.1)[0] == [(5, 3, 3, 2, 6, 3)]  # resampling lowered the peak
-    assert located(levels, 3, 3)[0] == []
+    assert Levels(levels, (6, 9), None, 1).defects() == [(5, 3, 3, 2, 6, 3), (0, 0, 2, 2, 2, 2)]
+    assert Levels(levels, (6, 9), None, 3).defects() == []
+    assert len(Levels(levels, (2, 3), None, 2.9).defects()) == 1  # resampling lowers the peak
+
+
+def test_a_defect_in_a_very_large_image_is_measured_in_its_own_pixels():
+    levels = np.zeros((10, 10))
+    levels[7:, 2:4] = 2
+    (defect,) = Levels(levels, (5001, 7001), None, 1).defects()
+    np.testing.assert_allclose(defect[:4], [1400, 3500, 1400, 1500], atol=4)
+    assert defect.top + defect.height == 5001
 
 
 def test_bfloat16_is_used_stored_and_not_merged_with_float32(inspector, tmp_path):
@@ -108,15 +193,15 @@ def test_a_square_is_the_same_setting_however_it_is_written(inspector):
     assert (first + second).count == 4
 
 
-def test_padim_with_the_first_releases_settings_saves_only_the_first_releases_fields():
-    state = PaDiM(torch.nn.AvgPool2d(8), image_size=SIZE).partial_fit(GOOD)._state()
-    assert set(state) == {"backbone", "parameters", "space", "moments", "sample", "good_scores"}
-    assert set(state["space"]) == {"projection", "card"}
-    assert not {"precision", "region"} & set(state["parameters"])
-
-
 @pytest.mark.parametrize(
-    "settings", [{"precision": "int8"}, {"region": (1, 2, 3)}, {"image_size": (64, 8)}]
+    "settings",
+    [
+        {"precision": "int8"},
+        {"region": (1, 2, 3)},
+        {"image_size": (64, 8)},
+        {"tiles": (9, 9)},
+        {"bits": 20},
+    ],
 )
 def test_bad_settings_are_named(inspector, settings):
     with pytest.raises(ValueError, match=next(iter(settings))):

@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 
 import covgeo
 from covgeo.vision import PaDiM, PatchMixture
-from covgeo.vision._cells import Cells, _k_means, from_other_folds
+from covgeo.vision._cells import Cells, _k_means, folds
 
 GOOD, FLAWED = loose_parts(30), loose_parts(4, seed=1, flawed=True)
 
@@ -34,27 +34,71 @@ def test_a_distance_is_scipys_least_mahalanobis_distance_from_the_three_nearest_
     distances = []
     for cell, mean, scatter in zip(cells, means, scatters, strict=True):
         covariance = (scatter + 400 * within) / (len(cell) + 399) + 0.01 * np.eye(4)
+        spread = np.sqrt((np.trace(scatter) / np.trace(within) + 10) / (len(cell) + 9))
+        covariance /= spread.clip(0.5, 2)
         distances.append(cdist(tested, [mean], "mahalanobis", VI=np.linalg.inv(covariance)))
     nearest = cdist(tested, means).argsort(axis=1)[:, :3]
     expected = np.take_along_axis(np.hstack(distances), nearest, axis=1).min(axis=1)
-    np.testing.assert_allclose(Cells.of(images, 0.01, 0).distances(tested), expected, rtol=1e-5)
+    np.testing.assert_allclose(
+        Cells.of(patches.reshape(40, 100, 4), 0.01, 0).distances(tested), expected, rtol=1e-5
+    )
 
 
-def test_a_score_is_the_mean_of_the_top_hundredth_and_the_peak_of_the_map():
+def test_a_score_is_the_top_hundredth_less_the_median_and_the_peak_of_the_map():
     model = mixture(torch.nn.AvgPool2d(2)).partial_fit(GOOD[:3])
-    distances = model._scorer.distances(model._features(model._pixels(FLAWED[0])))
-    expected = np.sort(distances, axis=None)[-11:].mean()  # of 1,024
-    assert model.score(FLAWED[0]) == model.anomaly_maps(FLAWED[0]).max() == pytest.approx(expected)
+    distances = model._scorer.distances(model._features(model._framing.pixels(GOOD[0])))
+    expected = np.sort(distances, axis=None)[-11:].mean() - np.median(distances)  # of 1,024
+    assert model.score(GOOD[0]) == model.anomaly_maps(GOOD[0]).max() == pytest.approx(expected)
 
 
-def test_shots_of_one_part_are_never_scored_by_cells_that_saw_another_of_them(rng):
-    images = list(rng.standard_normal((8, 6, 6, 2)))
+def test_a_part_that_is_evenly_wrong_all_over_is_rejected():
+    model = mixture(torch.nn.AvgPool2d(8)).fit(GOOD)
+    assert model.score(np.full((SIZE, SIZE, 3), (200, 90, 90), np.uint8)) > model.threshold
+
+
+def test_shots_of_one_part_are_never_scored_by_cells_that_saw_another_of_them():
     groups = [[0, 6], [1], [2], [3], [4], [5], [6]]  # 7 is left out, and 5 shares the first fold
-    found = dict(from_other_folds(images, groups, 0.01, 0))
-    assert sorted(found) == list(range(7))
-    for image, seen in (6, [1, 2, 3, 4]), (2, [0, 1, 3, 4, 5, 6]):
-        cells = Cells.of([images[each] for each in seen], 0.01, 0)
-        np.testing.assert_array_equal(found[image], cells.distances(images[image]))
+    first, *others = folds(groups, 8)
+    assert first == ([1, 2, 3, 4], [0, 5, 6])
+    assert [tested for _, tested in others] == [[1], [2], [3], [4]]
+    assert others[1][0] == [0, 1, 3, 4, 5, 6]
+
+
+def bars(angles, seed, spotted=False):
+    y, x = np.mgrid[:SIZE, :SIZE] - (SIZE - 1) / 2
+    along = (x + 1j * y) * np.exp(1j * np.radians(angles))[:, None, None]
+    bar = (8 - abs(along.imag)).clip(0, 1) * (24 - abs(along.real)).clip(0, 1)
+    noise = np.random.default_rng(seed).normal(0, 0.03, bar.shape)
+    return np.where(spotted & (abs(along - 8) < 5), 1, 0.2 + 0.3 * bar + noise)
+
+
+@pytest.mark.slow
+def test_rotations_pass_parts_at_angles_that_were_never_seen(tmp_path):
+    good, angles = bars(np.linspace(-20, 20, 19), 0), np.arange(70, 115, 5)
+    plain, turned = (
+        mixture(rotations=each, n_features=12, group_repeats=False).fit(good)
+        for each in (False, True)
+    )
+    covgeo.save(turned, tmp_path / "model")
+    loaded = covgeo.load(tmp_path / "model")
+    loaded.backbone = extractor()
+    assert (plain.score(bars(angles, 1)) > plain.threshold).sum() >= 7
+    assert (loaded.score(bars(angles, 1)) > loaded.threshold).sum() <= 2
+    assert (loaded.score(bars(angles, 1, spotted=True)) > loaded.threshold).sum() >= 7
+    assert_same(loaded.partial_fit(GOOD[:1]), turned.partial_fit(GOOD[:1]))
+
+
+def test_only_25_images_are_turned_and_merging_picks_the_same_ones():
+    calls = []
+
+    def network(pixels):
+        calls.append(None)
+        return torch.nn.functional.avg_pool2d(pixels, 8)
+
+    whole = mixture(network, image_size=32, rotations=True).partial_fit(GOOD)
+    assert len(calls) == 2 + 30 + 25 * 7  # the test card comes first, twice
+    halves = [mixture(network, image_size=32, rotations=True) for _ in range(2)]
+    assert_same(halves[0].partial_fit(GOOD[:27]) + halves[1].partial_fit(GOOD[27:]), whole)
 
 
 def test_flaws_are_found_and_located_wherever_the_part_lies():

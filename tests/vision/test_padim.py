@@ -230,18 +230,14 @@ def test_a_low_rate_keeps_enough_images_for_itself():
     assert len(padim(false_alarm_rate=0.004).fit(parts(260)).good_scores) == 260
 
 
-def test_12_bit_images_in_16_bit_files_warn():
-    with pytest.warns(UserWarning, match="almost black"):
-        padim().fit(GOOD * np.uint16(16))
-
-
 def test_a_corrupt_file_is_named_and_the_rest_are_used(tmp_path):
     (write(tmp_path, GOOD) / "broken.png").write_text("not an image")
     with pytest.warns(UserWarning, match=r"broken\.png"):
         model = padim().fit(tmp_path)
     assert_same(model, padim().fit(GOOD))
     with pytest.warns(UserWarning, match=r"broken\.png"):
-        assert [each.source.name for each in model.inspect(tmp_path)][-1] == "039.png"
+        *_, last = model.inspect(tmp_path)
+    assert (last.source.name, last.score, last.defective) == ("broken.png", np.inf, True)
     with pytest.raises(ValueError, match=r"broken\.png"):
         model.score(tmp_path)
 

@@ -15,7 +15,7 @@ def arrived(tmp_path, monkeypatch):
         monkeypatch.setattr(
             "covgeo.vision._watching.time", SimpleNamespace(monotonic=lambda: second)
         )
-        return [path.name for path in arrivals.finished()]
+        return [path.name for path, _ in arrivals.finished()]
 
     return at
 

@@ -18,12 +18,19 @@ command = typer.Typer(
     help="Find defects in images after seeing good parts only.", no_args_is_help=True
 )
 
-Device = Annotated[str, typer.Option(help="Where the backbone runs, such as cpu or cuda.")]
+Device = Annotated[str, typer.Option(help="Where the backbone runs, such as cpu, cuda or mps.")]
+OtherRate = Annotated[
+    float | None, typer.Option(help="Set the threshold for another rate than the model's.")
+]
+Threshold = Annotated[float | None, typer.Option(help="Reject the parts that score above this.")]
+MovedBackbone = Annotated[
+    str | None, typer.Option(help="Where the model's backbone is now, if it has moved.")
+]
 
 
 class Method(StrEnum):
-    padim = "padim"
     mixture = "mixture"
+    padim = "padim"
 
 
 class Precision(StrEnum):
@@ -39,14 +46,14 @@ def fit(
         Path, typer.Option("-o", "--output", metavar="MODEL", help="The model file to write.")
     ],
     method: Annotated[
-        Method,
+        Method | None,
         typer.Option(
-            help="mixture finds more, on parts in any position. padim is faster, and needs every "
-            "part in the same place."
+            help="mixture, the default, finds more, on parts in any position. padim is faster, and "
+            "needs every part in the same place."
         ),
-    ] = Method.padim,
+    ] = None,
     backbone: Annotated[
-        str, typer.Option(help="A hub name or a folder. microsoft/resnet-18 is the fast choice.")
+        str, typer.Option(help="A hub name or a folder, such as microsoft/resnet-18.")
     ] = "facebook/dinov2-small",
     false_alarm_rate: Annotated[
         float, typer.Option(help="The share of good parts that may be rejected.")
@@ -61,7 +68,7 @@ def fit(
         str | None,
         typer.Option(
             metavar="N|HxW",
-            help="Larger sees smaller defects, slowly. 224 for padim and 448 for mixture.",
+            help="Larger sees smaller defects, slowly. 448 for mixture and 224 for padim.",
         ),
     ] = None,
     region: Annotated[
@@ -70,6 +77,25 @@ def fit(
             metavar="LEFT,TOP,WIDTH,HEIGHT",
             help="Look only at this box of each image, in pixels, now and when scoring.",
         ),
+    ] = None,
+    ignore: Annotated[
+        Path | None,
+        typer.Option(metavar="MASK", help="A picture that is white where nothing is to be seen."),
+    ] = None,
+    tiles: Annotated[
+        str,
+        typer.Option(
+            metavar="ROWSxCOLUMNS", help="Look at a large image in pieces, to keep small defects."
+        ),
+    ] = "1x1",
+    rotations: Annotated[
+        bool, typer.Option("--rotations", help="Learn parts that may lie at any angle.")
+    ] = False,
+    keep_far_out: Annotated[
+        bool, typer.Option("--keep-far-out", help="Learn even from images unlike all the others.")
+    ] = False,
+    bits: Annotated[
+        int | None, typer.Option(help="How many bits the camera uses of 16-bit pixels.")
     ] = None,
     precision: Annotated[
         Precision, typer.Option(help="bfloat16 is quicker on hardware that has it.")
@@ -83,14 +109,19 @@ def fit(
     if pooled:
         if method is Method.mixture:
             raise typer.BadParameter("It is for --method padim only.", param_hint="--pooled")
-        chosen["pooled"] = True
+        method, chosen["pooled"] = Method.padim, True
+    if rotations:
+        if method is Method.padim:
+            raise typer.BadParameter("It is for the mixture only.", param_hint="--rotations")
+        chosen["rotations"] = True
+    chosen["tiles"] = _numbers(tiles, (2,), "--tiles", "2x3 for 2 rows and 3 columns")
     if image_size is not None:
         sides = _numbers(image_size, (1, 2), "--image-size", "448, or 224x448 for height x width")
         chosen["image_size"] = sides[0], sides[-1]
     if region is not None:
         chosen["region"] = _numbers(region, (4,), "--region", "LEFT,TOP,WIDTH,HEIGHT in pixels")
 
-    from covgeo._workflows import inspection
+    from covgeo._workflows.inspection import models
     from covgeo.cli._outputs import check_outputs
     from covgeo.vision import PaDiM, PatchMixture
 
@@ -101,19 +132,31 @@ def fit(
         random_state=seed,
         device=device,
         precision=precision.value,
+        ignore=ignore,
+        bits=bits,
+        keep_far_out=keep_far_out,
         **chosen,
     )
-    paths = inspection.training_images(folder)
-    check_outputs(paths, output)
-    with spelling(mixture="--method mixture", group_repeats="--no-group-repeats"):
-        summary = inspection.fit(model, paths, output, progress)
-    _show(summary, {"model": output}, as_json)
+    paths = models.training_images(folder)
+    check_outputs([*paths, ignore], output)
+    paths = [path for path in paths if not (ignore and path.resolve() == ignore.resolve())]
+    with spelling(
+        mixture="--method mixture",
+        group_repeats="--no-group-repeats",
+        keep_far_out="--keep-far-out",
+        bits="--bits 16",
+    ):
+        summary = models.fit(model, paths, output, progress)
+    picture = {"picture": summary.pop("picture")} if "picture" in summary else {}
+    _show(summary, {"model": output} | picture, as_json)
 
 
 @command.command()
 @guarded
 def score(
-    model_file: Annotated[Path, typer.Argument(metavar="MODEL", help="From `covgeo inspect fit`.")],
+    model_file: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="From `covgeo inspect fit` or `export`.")
+    ],
     folder: Annotated[
         list[Path],
         typer.Argument(metavar="PATH...", help="Image files, or folders with any sub-folders."),
@@ -125,17 +168,14 @@ def score(
         bool, typer.Option("--watch", help="Go on scoring a folder's new files, until Ctrl-C.")
     ] = False,
     check: Annotated[
-        bool, typer.Option("--check", help="Exit with 3 if any part is defective or unreadable.")
+        bool, typer.Option("--check", help="Exit with 3 if any part is rejected or unreadable.")
     ] = False,
     masks: Annotated[
         bool, typer.Option("--masks", help="Also write each image's defects as a mask.")
     ] = False,
-    false_alarm_rate: Annotated[
-        float | None, typer.Option(help="Set the threshold for another rate than the model's.")
-    ] = None,
-    backbone: Annotated[
-        str | None, typer.Option(help="Where the model's backbone is now, if it has moved.")
-    ] = None,
+    false_alarm_rate: OtherRate = None,
+    threshold: Threshold = None,
+    backbone: MovedBackbone = None,
     device: Device = "cpu",
     as_json: JsonFlag = False,
 ) -> None:
@@ -148,24 +188,26 @@ def score(
         raise typer.BadParameter("The results are several files. Give a folder.", param_hint="-o")
     if watch and len(folder) > 1:
         raise typer.BadParameter("Give one folder to watch.", param_hint="--watch")
+    _check_one(false_alarm_rate, threshold)
+    if output.is_file():
+        raise ValueError(f"{output} is a file. Give a folder for the results.")
 
-    from covgeo._workflows import inspection
-    from covgeo._workflows.inspection_results import DEFECTS, REPORT, SCORES
+    from covgeo._workflows.inspection import models, scoring
+    from covgeo._workflows.inspection.results import DEFECTS, REPORT, SCORES
 
-    model = inspection.load_inspector(model_file, false_alarm_rate, backbone, device)
+    def started(earlier: int) -> None:
+        kept = f", after {earlier:,} earlier verdicts" if earlier else ""
+        say(f"Watching {folder[0]}{kept}. Press Ctrl-C to finish.")
+
+    def tell(part: Any) -> None:
+        print(_line(part, as_json), flush=True)
+
+    model = models.opened(model_file, false_alarm_rate, threshold, backbone, device)
     if watch:
         with _until_signalled() as stopped:
-            summary = inspection.watch(
-                model,
-                folder[0],
-                output,
-                masks,
-                stopped,
-                lambda: say(f"Watching {folder[0]}. Press Ctrl-C to finish."),
-                lambda part: print(_line(part, as_json), flush=True),
-            )
+            summary = scoring.watch(model, folder[0], output, masks, stopped, started, tell)
     else:
-        summary = inspection.score(model, folder, output, masks, check, progress)
+        summary = scoring.score(model, folder, output, masks, check, progress)
     written = {"scores": output / SCORES, "defects": output / DEFECTS, "report": output / REPORT}
     if watch and as_json:  # one line, as each part has
         print(json.dumps(summary | written, default=str))
@@ -173,6 +215,39 @@ def score(
         _show(summary, written, as_json)
     if check and (summary["defective"] or summary["unreadable"]):
         raise typer.Exit(3)
+
+
+@command.command()
+@guarded
+def export(
+    model_file: Annotated[Path, typer.Argument(metavar="MODEL", help="From `covgeo inspect fit`.")],
+    output: Annotated[
+        Path, typer.Option("-o", "--output", metavar="FILE.onnx", help="The file to write.")
+    ],
+    false_alarm_rate: OtherRate = None,
+    threshold: Threshold = None,
+    backbone: MovedBackbone = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Write one ONNX file that goes from pixels to the score, the map and the verdict.
+
+    `covgeo inspect score` takes it without torch, and onnxruntime runs it without covgeo.
+    """
+    _check_one(false_alarm_rate, threshold)
+    if output.suffix.lower() != ".onnx":
+        raise typer.BadParameter("The name must end in .onnx.", param_hint="-o")
+
+    from covgeo._workflows.inspection import models
+    from covgeo.cli._outputs import check_outputs
+
+    check_outputs([model_file], output)
+    model = models.opened(model_file, false_alarm_rate, threshold, backbone, "cpu")
+    _show(models.export(model, output), {"model": output}, as_json)
+
+
+def _check_one(rate: float | None, threshold: float | None) -> None:
+    if rate is not None and threshold is not None:
+        raise typer.BadParameter("Give it or --false-alarm-rate.", param_hint="--threshold")
 
 
 def _numbers(text: str, counts: tuple[int, ...], flag: str, example: str) -> list[int]:
@@ -199,20 +274,21 @@ def _until_signalled() -> Iterator[Callable[[], bool]]:
 
 def _line(part: Any, as_json: bool) -> str:
     if as_json:
-        verdict = {"score": part.score, "defective": part.defective, "problem": part.problem}
+        verdict = {"score": part.score, "defective": part.rejected, "problem": part.problem}
         defects = [defect._asdict() for defect in part.defects]
-        return json.dumps({"path": part.name, **verdict, "defects": defects})
+        return json.dumps({"path": part.name, "page": part.page, **verdict, "defects": defects})
     name = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in part.name)
+    name += f"\t{part.page}" if part.page else ""
     if part.problem:
         return f"unreadable\t\t{name}"
-    return f"{'defective' if part.defective else 'passed'}\t{part.score:.4g}\t{name}"
+    return f"{'defective' if part.rejected else 'passed'}\t{part.score:.4g}\t{name}"
 
 
 def _show(summary: dict[str, Any], written: dict[str, Path], as_json: bool) -> None:
     if as_json:
         print_json(summary | written)
         return
-    from covgeo._workflows.inspection import facts
+    from covgeo.vision._engine import facts
 
     for label, value in facts(summary).items():
         print(f"{label + ':':<18}{value}")

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from covgeo._errors import spelling
 from covgeo.cli._shell import JsonFlag, print_json
 
 
@@ -23,7 +24,8 @@ def command(
     check_outputs([], output)  # it may be one of the files, as when adding to a running total
     total = merged_files(files)
     kind = type(total).__name__
-    save(total, output)
+    with spelling(keep_far_out="--keep-far-out in each fit", group_repeats="--no-group-repeats"):
+        save(total, output)
     if as_json:
         print_json({"kind": kind, "files": files, "output": output})
     else:

@@ -2,9 +2,8 @@
 
 from covgeo._errors import needs_extra as _needs_extra
 
+# torch is imported only when a backbone is loaded, since an exported model is scored without it.
 with _needs_extra("vision", "Visual inspection"):
-    import torch as _torch  # noqa: F401  (so that its absence is the first thing reported)
-
     from covgeo.vision._mixture import PatchMixture
     from covgeo.vision._padim import PaDiM
 

@@ -13,14 +13,12 @@ import torch
 from covgeo._errors import needs_extra
 from covgeo.vision._features import IMAGENET, Scaling
 
-QUARTERS = 1 / 4, 2 / 4, 3 / 4
-
 
 def load_backbone(
     name: str,
     layers: Sequence[int] | None,
     image_size: int | tuple[int, int],
-    depths: Sequence[float] = QUARTERS,
+    depths: Sequence[float] = (1 / 4, 2 / 4, 3 / 4),
 ) -> torch.nn.Module:
     """The `AutoBackbone` of that name, giving the stages `layers`.
 

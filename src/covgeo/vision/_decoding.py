@@ -1,118 +1,164 @@
 """From an image file or a PIL image to upright pixels, at the depth that it holds.
 
-Pillow reads most files. It keeps only 8 bits of deeper colour and cannot open some TIFF files, so
-tifffile and imagecodecs read those.
+Pillow reads most files. It keeps only 8 bits of deeper colour and misreads the depth and sign of
+TIFF files, so imagecodecs and tifffile read those.
 """
 
-import warnings
+import logging
+from collections.abc import Callable
+from functools import partial
 from typing import IO, Any
 
 import numpy as np
+from imagecodecs import jpeg2k_decode, png_decode
 from PIL import Image, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
 from PIL.JpegImagePlugin import JpegImageFile
-
-from covgeo._errors import needs_extra, warn
+from tifffile import PHOTOMETRIC, TiffFile, TiffFileError
 
 FORMATS = ["PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "PPM", "JPEG2000"]
-_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _CMYK = 0, 1, 2, 5  # TIFF's photometric interpretations
+MOST_PIXELS, MOST_PAGES = 175_000_000, 10_000  # medium-format sensors have 151 million pixels
+# A sensor's noise keeps a picture from shrinking a hundredfold. A large file that does is blank or
+# drawn, and would cost far more to unpack than its size suggests.
+_LARGE, _PIXELS_IN_A_BYTE = 70_000_000, 100
+BAND = 2**22  # pixels that are converted at a time, so that a large image is not copied whole
+
+_COLOURS = {
+    PHOTOMETRIC.MINISWHITE: 1,
+    PHOTOMETRIC.MINISBLACK: 1,
+    PHOTOMETRIC.RGB: 3,
+    PHOTOMETRIC.SEPARATED: 4,
+}
 
 
 class _Jpeg(JpegImageFile):
+    """A JPEG file alone, without the preview or depth map that a camera may append to it."""
+
     def _read_dpi_from_exif(self) -> None:
         """Pillow takes a file with a mistyped resolution for damaged, and we have no use for it."""
 
 
-def decoded(file: IO[bytes]) -> np.ndarray:
-    """The first frame, `(H, W[, C])`."""
-    start = file.read(32)
-    file.seek(0)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # about tags we do not use
-        warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+def decoders(file: IO[bytes], size: float) -> list[Callable[[], np.ndarray]]:
+    """For each page or frame of a file of `size` bytes, a function that gives `(H, W[, C])`."""
+    for opened in _pages_of_jpeg, _pages_of_tiff, _pages_of_others:
+        file.seek(0)
         try:
-            image = _Jpeg(file) if start[:3] == b"\xff\xd8\xff" else Image.open(file, "r", FORMATS)
-        except (UnidentifiedImageError, SyntaxError):
-            if start[:2] in (b"II", b"MM"):
-                return _tiff(file)
-            raise ValueError("it is damaged or not an image") from None
+            return opened(file, size)
+        except (SyntaxError, TiffFileError, UnidentifiedImageError):  # it is of another format
+            continue
         except Image.DecompressionBombError:
             raise _too_large() from None
-        _check_size(*image.size)
-        if len(image.getbands()) == 1 or image.format not in ("TIFF", "PNG", "JPEG2000", "PPM"):
-            return as_array(image)
-        if image.format == "TIFF":
-            deep = max(image.tag_v2.get(Tag.BitsPerSample, [1])) > 8  # type: ignore[attr-defined]
-            return _tiff(file) if deep else as_array(image)
-        return _colour(image, file, start)
+    raise ValueError("it is damaged or not an image")
+
+
+def _pages_of_jpeg(file: IO[bytes], size: float) -> list[Callable[[], np.ndarray]]:
+    return [partial(_frame, _Jpeg(file), 0, size)]
+
+
+def _pages_of_others(file: IO[bytes], size: float) -> list[Callable[[], np.ndarray]]:
+    image = Image.open(file, "r", [name for name in FORMATS if name not in ("JPEG", "TIFF")])
+    _check_size(*image.size, size)
+    frames = _checked_count(getattr(image, "n_frames", 1))
+    if frames == 1 and image.mode in ("RGB", "RGBA", "LA"):
+        return [partial(_colour, image, file)]
+    return [partial(_frame, image, index, size) for index in range(frames)]
+
+
+def _frame(image: Image.Image, index: int, size: float) -> np.ndarray:
+    image.seek(index)
+    _check_size(*image.size, size)
+    return as_array(image)
 
 
 def as_array(image: Image.Image) -> np.ndarray:
+    """The frame at which a PIL image stands."""
     image.load()  # which turns a TIFF file upright, and drops its tag
     if image.mode.startswith(("I", "F")):  # convert() would clip these to white
-        pixels = np.asarray(image)
-        if image.mode == "I" and 0 <= pixels.min() <= pixels.max() < 2**16:
-            pixels = pixels.astype(np.uint16)  # 16-bit PGM and signed TIFF
-        if getattr(image, "tag_v2", {}).get(Tag.PhotometricInterpretation) == _WHITE_IS_ZERO:
-            pixels = _inverted(pixels)  # Pillow does so only up to 8 bits
-    elif image.has_transparency_data:
-        pixels = np.asarray(image.convert("RGBA"))
+        mode = image.mode
     else:
-        pixels = np.asarray(image if image.mode in ("L", "RGB") else image.convert("RGB"))
-    return _upright(pixels, _orientation(image))
+        mode = "RGBA" if image.has_transparency_data else "L" if image.mode in "1L" else "RGB"
+    row = np.asarray(image.crop((0, 0, image.width, 1)).convert(mode))
+    pixels, step = np.empty((image.height, *row.shape[1:]), row.dtype), BAND // image.width + 1
+    for top in range(0, image.height, step):
+        band = image.crop((0, top, image.width, min(top + step, image.height)))
+        pixels[top : top + step] = band.convert(mode)
+    return _upright(_from_zero(pixels), _orientation(image))
 
 
-def _colour(image: Any, file: IO[bytes], start: bytes) -> np.ndarray:
-    """A PNG, JPEG 2000 or PPM file with several channels, which may have more than 8 bits."""
-    if image.format == "PNG" and start[24] <= 8:  # the bit depth, in the header
-        return as_array(image)
-    if image.format == "PPM":
-        decoder, _, offset, arguments = image.tile[0]
-        if decoder == "raw" or (white := arguments[-1]) < 256:
-            return as_array(image)
-        file.seek(offset)
-        data = file.read()
-        values = np.frombuffer(data, ">u2") if decoder == "ppm" else np.array(data.split(), int)
-        height, width = image.height, image.width
-        return values[: height * width * 3].reshape(height, width, 3) / np.float32(white)
-    orientation = _orientation(image)
-    with needs_extra("vision", "Reading deep colour"):
-        from imagecodecs import jpeg2k_decode, png_decode
-    file.seek(0)
-    if image.format == "PNG":
+def _colour(image: Any, file: IO[bytes]) -> np.ndarray:
+    """A picture with several channels, which may have more than the 8 bits that Pillow keeps."""
+    if image.format == "PNG" and ";16" in image.tile[0].args:
+        orientation = _orientation(image)
+        file.seek(0)
         return _upright(_with_colour(png_decode(file.read())), orientation)
-    data = file.read()
-    bits = 1 + (data[data.index(b"\xff\x4f\xff\x51") + 42] & 127)  # Ssiz, in the SIZ marker
-    if bits <= 8:
-        return as_array(image)
-    return _with_colour(jpeg2k_decode(data)) / np.float32(2**bits - 1)
+    if image.format == "PPM" and image.tile[0].codec_name != "raw":
+        decoder, _, offset, (*_, white) = image.tile[0]
+        if white > 255:
+            file.seek(offset)
+            data, shape = file.read(), (image.height, image.width, 3)
+            values = np.frombuffer(data, ">u2") if decoder == "ppm" else np.array(data.split(), int)
+            return values[: np.prod(shape)].reshape(shape) / np.float32(white)
+    shallow = as_array(image)
+    if image.format == "JPEG2000":
+        file.seek(0)
+        if (deep := jpeg2k_decode(file.read())).dtype == np.uint16 and shallow.any():
+            # imagecodecs does not say how many bits are in use, but Pillow has scaled them to 8.
+            bits = 8 + round(np.log2(deep.max() / shallow.max()))
+            return _with_colour(deep) / np.float32(2**bits - 1)
+    return shallow
 
 
-def _tiff(file: IO[bytes]) -> np.ndarray:
-    with needs_extra("vision", "Reading this TIFF file"):
-        from tifffile import TiffFile
-    file.seek(0)
-    with TiffFile(file) as tiff:
-        if not tiff.pages:
-            raise ValueError("it is damaged or not an image")
-        page = tiff.pages.first
-        _check_size(page.imagewidth, page.imagelength)
-        colours = {_WHITE_IS_ZERO: 1, _BLACK_IS_ZERO: 1, _RGB: 3, _CMYK: 4}.get(page.photometric)
-        if colours is None or page.samplesperpixel > colours + 1 or page.imagedepth > 1:
-            raise ValueError("its pixels are not grey, RGB or CMYK. Save it as one of those")
-        pixels = np.atleast_3d(page.asarray())
-        pixels = np.moveaxis(pixels, 0, -1) if page.axes == "SYX" else pixels
-        orientation = page.tags.valueof(Tag.Orientation)
-    if pixels.dtype.kind == "u":
+def _pages_of_tiff(file: IO[bytes], size: float) -> list[Callable[[], np.ndarray]]:
+    tiff, log = TiffFile(file), logging.getLogger("tifffile")
+    log.addFilter(_refuse_lost_pages)
+    try:
+        _checked_count(len(tiff.pages))
+    finally:
+        log.removeFilter(_refuse_lost_pages)
+    pages: list[Any] = [page.aspage() for page in tiff.pages]
+    if len(pages) == 1 and tiff.series[0].is_truncated:
+        raise ValueError("it is a stack whose pages are not listed. Save it as a BigTIFF file")
+    pictures = [page for page in pages if not (page.is_reduced or page.is_mask)] or pages[:1]
+    return [partial(_tiff_page, page, file, size) for page in pictures]
+
+
+def _refuse_lost_pages(record: logging.LogRecord) -> bool:
+    """tifffile only logs a broken chain of pages, and gives those before the break."""
+    raise ValueError("it is cut short or damaged, so that pages are missing")
+
+
+def _tiff_page(page: Any, file: IO[bytes], size: float) -> np.ndarray:
+    _check_size(page.imagewidth, page.imagelength, size)
+    colours = _COLOURS.get(page.photometric)
+    if colours is None or page.bitspersample == 1:  # palettes, YCbCr, Lab and fax compression
+        file.seek(0)
+        return _frame(Image.open(file, "r", ["TIFF"]), page.index, size)
+    if page.samplesperpixel > colours + 1 or page.imagedepth > 1:
+        raise ValueError("its pixels are not grey, RGB or CMYK. Save it as one of those")
+    pixels = _from_zero(np.atleast_3d(page.asarray()))
+    pixels = np.moveaxis(pixels, 0, -1) if page.axes == "SYX" else pixels
+    if pixels.dtype.kind == "u" and page.bitspersample < 8 * pixels.itemsize:
         pixels = pixels / np.float32(2**page.bitspersample - 1)
     colour, extra = pixels[..., :colours], pixels[..., colours:]
-    if page.photometric == _WHITE_IS_ZERO:
+    if page.photometric == PHOTOMETRIC.MINISWHITE:
         colour = _inverted(colour)
-    elif page.photometric == _CMYK:
-        colour = _inverted(colour[..., :3]) * _inverted(colour[..., 3:])
+    elif page.photometric == PHOTOMETRIC.SEPARATED:
+        light = _inverted(colour) / _inverted(np.zeros((), colour.dtype)).astype(np.float32)
+        colour, extra = light[..., :3] * light[..., 3:], extra[..., :0]
     # The other kinds of extra channel are padding, or an opacity that has been applied already.
-    opaque = tuple(page.extrasamples) != (2,)
-    return _upright(colour if opaque else _with_colour(np.dstack([colour, extra])), orientation)
+    if tuple(page.extrasamples) == (2,):
+        colour = _with_colour(np.dstack([colour, extra]))
+    return _upright(colour, page.tags.valueof(Tag.Orientation))
+
+
+def _from_zero(pixels: np.ndarray) -> np.ndarray:
+    """int8 runs from black at -128. Wider integers serve to hold 16 bits, as in PGM files."""
+    if pixels.dtype == np.int8:
+        return pixels.view(np.uint8) ^ 128
+    wide = pixels.dtype.kind == "i" or pixels.dtype == np.uint32
+    return (
+        pixels.astype(np.uint16) if wide and pixels.min() >= 0 and pixels.max() < 2**16 else pixels
+    )
 
 
 def _with_colour(pixels: np.ndarray) -> np.ndarray:
@@ -134,20 +180,28 @@ def _orientation(image: Image.Image) -> Any:
 
 def _upright(pixels: np.ndarray, orientation: Any) -> np.ndarray:
     """EXIF's orientations 5 to 8 are 1 to 4 after swapping rows and columns."""
-    if orientation in (None, 0):
-        return pixels
-    if orientation not in range(1, 9):
-        warn(f"An image's EXIF orientation is {orientation!r}, not 1 to 8, so it is not turned.")
+    if orientation not in range(1, 9):  # viewers show such an image as it is stored, too
         return pixels
     swapped, flips = divmod(int(orientation) - 1, 4)
     axes: list[tuple[int, ...]] = [(), (1,), (0, 1), (0,)]
     return np.flip(pixels.swapaxes(0, 1) if swapped else pixels, axes[flips])
 
 
-def _check_size(width: int, height: int) -> None:
-    if Image.MAX_IMAGE_PIXELS and width * height > Image.MAX_IMAGE_PIXELS:
+def _checked_count(pages: int) -> int:
+    if not 0 < pages <= MOST_PAGES:
+        raise ValueError(f"it has {pages:,} pages, where 1 to {MOST_PAGES:,} are read")
+    return pages
+
+
+def _check_size(width: int, height: int, size: float) -> None:
+    if width * height > MOST_PIXELS:
         raise _too_large()
+    if width * height > max(_LARGE, _PIXELS_IN_A_BYTE * size):
+        raise ValueError(
+            f"it has {width * height:,} pixels in only {size:,} bytes, so it is blank or not from "
+            f"a camera. Such a file is read up to {_LARGE:,} pixels"
+        )
 
 
 def _too_large() -> ValueError:
-    return ValueError(f"it has more than {Image.MAX_IMAGE_PIXELS:,} pixels. Scale it down")
+    return ValueError(f"it has more than {MOST_PIXELS:,} pixels. Scale it down")

@@ -1,61 +1,20 @@
-"""From pixels to a short feature vector at each position, the same on every machine."""
+"""A projection of a backbone's channels to a short vector, the same on every machine."""
 
-import copy
 import hashlib
 import math
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
-from typing import Any, NamedTuple, Self
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
-import torch
 
+Backbone: TypeAlias = str | os.PathLike[str] | Callable[..., Any]
 Scaling = tuple[tuple[float, ...], tuple[float, ...]]  # the means and deviations of R, G and B
 IMAGENET: Scaling = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-class Extractor:
-    """A network's feature maps on one grid, that of the middle map: `(height, width, channels)`."""
-
-    def __init__(self, network: Callable[..., Any], device: str, scaling: Scaling) -> None:
-        try:
-            self._device = torch.zeros(1, device=device).device
-        except (RuntimeError, AssertionError, ImportError) as error:
-            cause = str(error).partition("\n")[0]
-            raise ValueError(f"Cannot compute on the device {device!r}: {cause}") from None
-        if isinstance(network, torch.nn.Module):  # a copy, since its owner may go on training it
-            network = copy.deepcopy(network).eval().to(self._device)
-        self._network = network
-        self._mean, self._deviation = np.array(scaling, np.float32)
-
-    @torch.inference_mode()
-    def __call__(self, pixels: np.ndarray, precision: str = "float32") -> np.ndarray:
-        # One image at a time: in a batch, the rounding would depend on the other images.
-        standard = torch.from_numpy((pixels - self._mean) / self._deviation)
-        batch = standard[None].permute(0, 3, 1, 2).to(self._device)
-        halved = precision == "bfloat16"
-        with torch.autocast(self._device.type, torch.bfloat16) if halved else nullcontext():
-            maps = _feature_maps(self._network(batch))
-        grid = maps[(len(maps) - 1) // 2].shape[2:]
-        on_grid = [torch.nn.functional.interpolate(each, grid, mode="area") for each in maps]
-        features = torch.cat([each[0].permute(1, 2, 0) for each in on_grid], -1).cpu().numpy()
-        if not np.isfinite(features).all():
-            raise ValueError("The backbone returned NaN or infinity. Check its weights and dtype.")
-        return features
-
-
-def _feature_maps(output: Any) -> list[torch.Tensor]:
-    output = getattr(output, "feature_maps", output)
-    if isinstance(output, Mapping):
-        output = list(output.values())
-    maps = output if isinstance(output, list | tuple) else [output]
-    if not maps or any(getattr(each, "ndim", None) != 4 for each in maps):
-        found = [tuple(each.shape) if hasattr(each, "shape") else type(each) for each in maps]
-        raise ValueError(
-            "A backbone must return feature maps (batch, channels, height, width): one, or a list "
-            f"or dict of them. This one returned {found}."
-        )
-    return [torch.as_tensor(each).float() for each in maps]
+def name_of(backbone: Backbone | None) -> str:
+    return "your own extractor" if backbone is None or callable(backbone) else str(backbone)
 
 
 class FeatureSpace(NamedTuple):
@@ -68,7 +27,7 @@ class FeatureSpace(NamedTuple):
 
     projection: np.ndarray
     card: np.ndarray
-    scaling: Scaling = IMAGENET
+    scaling: Scaling
 
     @classmethod
     def of(cls, card: np.ndarray, n_features: int, seed: int, scaling: Scaling) -> Self:

@@ -1,82 +1,75 @@
-"""What the scorers share: the features, the sample of good images, the threshold and the maps."""
+"""What the scorers share: the features, the sample of good images and the review of that sample."""
 
 import copy
-import math
 import os
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from itertools import islice
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from covgeo._errors import warn
-from covgeo.vision._alignment import thumbnail
-from covgeo.vision._defects import Defect, located, placed
-from covgeo.vision._encoder import Backbone, Encoder, name_of
-from covgeo.vision._features import IMAGENET, FeatureSpace
-from covgeo.vision._images import (
-    Source,
-    Sources,
-    UnreadableImageError,
-    each_image,
-    read_image,
-    resampled,
-    resized,
-)
-from covgeo.vision._sample import Example, Group, Sample, copies, groups_of, key_of, smallest
+from covgeo._errors import listing, needs_extra, spelled, warn
+from covgeo.vision._features import Backbone, FeatureSpace, name_of
+from covgeo.vision._framing import Framing, Ignored
+from covgeo.vision._images import Sources, UnreadableImageError, each_image, read_pages, resampled
+from covgeo.vision._judge import Judge
+from covgeo.vision._sample import Example, Group, Sample, copies, groups_of, smallest, with_views
 from covgeo.vision._settings import Settings
-from covgeo.vision._threshold import FarOut, far_out, threshold_of
+from covgeo.vision._threshold import ENOUGH, FAR, far_limit, far_out, with_stand_ins
+
+if TYPE_CHECKING:
+    from covgeo.vision._encoder import Encoder
 
 _FEWEST = 3  # images: with one held out, two are left to give a variance
 _BATCH = 32  # images: enough to repay a pass over PaDiM's covariances
 
 
-class Inspection(NamedTuple):
-    """The verdict on one image. `source` is its path, or the object that was passed."""
+class HeldOut(NamedTuple):
+    """Scores by place in the sample, and the most that the mixture takes off one as usual."""
 
-    source: Source
-    score: float
-    defective: bool
-    anomaly_map: np.ndarray
+    scores: dict[int, float]
+    usual: float = 0.0
 
 
-class Inspector(ABC):
+class Review(NamedTuple):
+    """The held-out scores of the sample: of the images that are kept, and by place of the rest."""
+
+    good_scores: np.ndarray
+    left_out: Sequence[tuple[int, float]]
+    unlearned: list[int]  # the places of those and of the doubtful, with their copies
+    usual: float
+
+
+class Inspector(Judge):
     """An inspector's state is a sample of its images, and a `_summary` of all that adds with `+`.
 
-    A scorer is a subclass that turns these into distances.
+    All else follows from these two, which is why adding and merging equal one fit. A scorer is a
+    subclass that turns them into distances.
     """
 
     _method: str  # as `covgeo inspect fit --method` names it
     _depths: tuple[float, ...]  # the default stages, as shares of the way through the backbone
+    _doubtful: float  # the deviations beyond which a suspect is not learned
 
-    def __init__(self, backbone: Backbone, settings: Settings, rate: float, device: str) -> None:
+    def __init__(
+        self, backbone: Backbone, settings: Settings, framing: Framing, rate: float, device: str
+    ) -> None:
         if settings.layers is not None and callable(backbone):
             raise ValueError("layers is for named backbones. Return the maps you want from yours.")
         self.backbone, self.false_alarm_rate, self.device = backbone, rate, device
-        self._settings = settings
+        self._settings, self._asked_bits = settings, framing.bits
         self._space: FeatureSpace | None = None
         self._loaded: Encoder | None = None
-        self._become(self._empty_summary(), ())
-
-    @property
-    def false_alarm_rate(self) -> float:
-        """The share of good parts that may be rejected. Setting it moves `threshold`."""
-        return self._rate
-
-    @false_alarm_rate.setter
-    def false_alarm_rate(self, rate: float) -> None:
-        if not 0 < rate < 1:
-            raise ValueError(f"The false-alarm rate must be between 0 and 1 (5% is 0.05): {rate}.")
-        self._rate = float(rate)
+        self._become(self._empty_summary(), (), framing)
 
     def fit(self, images: Sources) -> Self:
         """Learn from good images, and forget any earlier ones.
 
-        Warnings name the files that cannot be read, which are left out, and the images that stand
-        far out from the rest, which are not.
+        Files that cannot be read, and images that stand far out from the rest, are left out and
+        named in a warning.
 
         Parameters
         ----------
@@ -87,9 +80,10 @@ class Inspector(ABC):
         -------
         self
         """
-        summary, sample = self._extended(self._empty_summary(), (), images)
+        framing = self._framing._replace(bits=self._asked_bits)
+        summary, sample, framing = self._extended(self._empty_summary(), (), framing, images)
         self._require_enough(sample)
-        self._become(summary, sample)._review()
+        _ = self._become(summary, sample, framing).threshold  # so that the warnings come now
         return self
 
     def partial_fit(self, images: Sources) -> Self:
@@ -104,12 +98,15 @@ class Inspector(ABC):
         -------
         self
         """
-        return self._become(*self._extended(self._summary, self._sample, images))
+        return self._become(*self._extended(self._summary, self._sample, self._framing, images))
 
     def __add__(self, other: Self) -> Self:
         if not (isinstance(other, Inspector) and other._method == self._method):
             return NotImplemented
-        ours, theirs = self._parameters(), other._parameters()
+        bits = self._framing.bits or other._framing.bits  # None where no 16-bit image was seen
+        ours, theirs = (
+            each._parameters() | {"bits": each._framing.bits or bits} for each in (self, other)
+        )
         if differing := [name for name in ours if ours[name] != theirs[name]]:
             listed = "; ".join(f"{name} is {ours[name]} and {theirs[name]}" for name in differing)
             raise ValueError(f"Cannot merge models with different settings: {listed}.")
@@ -121,103 +118,22 @@ class Inspector(ABC):
             )
         sample = smallest(self._sample + other._sample, self._capacity)
         merged = copy.copy(self if self.count else other)
-        return merged._become(self._summary + other._summary, sample)
+        framing = self._framing._replace(bits=bits)
+        return merged._become(self._summary + other._summary, sample, framing)
 
-    @cached_property
+    @property
     def good_scores(self) -> np.ndarray:
         """Sorted scores `(m,)` of good images, each as a model fitted without it would give.
 
-        They cover every image up to 200 (more at a low `false_alarm_rate`), and a uniform sample
-        beyond. Exact copies of an image count once.
+        They cover the model's sample of its images, less those `left_out`. Exact copies of an image
+        count once. Images that were left out only narrowly have stand-ins at the top.
         """
-        return np.sort(list(self._held_out.values()))
+        return self._review.good_scores
 
     @property
-    def threshold(self) -> float:
-        """The score above which a part is defective: the ⌈(m + 1)(1 - rate)⌉-th of m `good_scores`.
-
-        A new good image is about as likely to rank anywhere among them, which gives the rate. With
-        few images it errs towards fewer alarms, as each was scored by a model of fewer still.
-        """
-        count, rate = len(self.good_scores), self.false_alarm_rate
-        if count < (needed := math.ceil(round(1 / rate, 9)) - 1):
-            warn(
-                f"{count} good images are too few for a false-alarm rate of {100 * rate:g}%, "
-                f"which needs a fit to {needed:,} images with that rate set. The "
-                f"threshold is their highest score: expect about {100 / (count + 1):.2g}%."
-            )
-        return threshold_of(self.good_scores, rate)
-
-    def score(self, images: Sources) -> np.ndarray:
-        """Score images. A score does not depend on the other images.
-
-        Parameters
-        ----------
-        images : folder, image or iterable of images
-            A file that cannot be read is an error.
-
-        Returns
-        -------
-        ndarray of shape (N,)
-            Above `threshold`, a part is defective.
-        """
-        return np.array([self._map(self._read(source)).max() for source in each_image(images)])
-
-    def anomaly_maps(self, images: Sources) -> np.ndarray:
-        """Show where each image differs from the good ones.
-
-        Parameters
-        ----------
-        images : folder, image or iterable of images
-            A file that cannot be read is an error.
-
-        Returns
-        -------
-        ndarray of shape (N, height, width)
-            Maps of `image_size`, each over a whole image or over `region`. A map's maximum is the
-            image's score.
-        """
-        maps = (self._map(self._read(source)) for source in each_image(images))
-        return np.fromiter(maps, np.dtype((np.float64, self._settings.shape)))
-
-    def inspect(self, images: Sources) -> Iterator[Inspection]:
-        """Judge one image after another.
-
-        Parameters
-        ----------
-        images : folder, image or iterable of images
-            A file that cannot be read is named in a warning and left out, where `score` would stop.
-
-        Yields
-        ------
-        named tuple
-            The `source` (a path, or the object passed), its `score`, whether it is `defective`, and
-            its `anomaly_map`.
-        """
-        threshold = self.threshold
-        for _, source, image in self._readable(images):
-            anomaly_map = self._map(image)
-            score = float(anomaly_map.max())
-            yield Inspection(source, score, score > threshold, anomaly_map)
-
-    def defects(self, image: Source) -> list[Defect]:
-        """Find the connected areas where an image's map is above the threshold.
-
-        Parameters
-        ----------
-        image : file name, PIL image, array or tensor
-            One image.
-
-        Returns
-        -------
-        list of named tuples
-            Each defect's `left`, `top`, `width`, `height` and `area` in the upright image's own
-            pixels, and the `peak` of the map there, worst first. Empty if the part passes.
-        """
-        pixels = self._read(image)
-        anomaly_map = self._map(pixels)
-        levels = placed(anomaly_map, pixels.shape, self._settings.region)
-        return located(levels, anomaly_map.max(), self.threshold)[0]
+    def left_out(self) -> list[tuple[str, float]]:
+        """The names and scores of the images that stood far out, worst first."""
+        return [(self._sample[place].name, score) for place, score in self._review.left_out]
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} on {name_of(self.backbone)}, fitted to {self.count} images>"
@@ -236,7 +152,7 @@ class Inspector(ABC):
 
     @abstractmethod
     def _n_features(self, positions: int, channels: int) -> int:
-        """How many features to keep on a grid of that many patches, if they fit in memory."""
+        """How many features to keep with that many patches in a tile, if they fit in memory."""
 
     @abstractmethod
     def _empty_summary(self) -> Any: ...
@@ -246,39 +162,44 @@ class Inspector(ABC):
         """The summary with these images as well. It may be changed in place."""
 
     @abstractmethod
-    def _distances(self, features: np.ndarray) -> np.ndarray:
-        """How far each patch is from the good ones, `(rows, columns)`."""
+    def _example(self, name: str, image: np.ndarray, framing: Framing) -> Example: ...
 
     @abstractmethod
-    def _held_out_distances(
-        self, groups: Sequence[Group], without: Sequence[int]
-    ) -> Iterator[tuple[int, np.ndarray]]:
-        """Each group's first image, and its distances from a fit without the group or `without`."""
+    def _held_out(self, groups: Sequence[Group], without: Sequence[int]) -> HeldOut:
+        """Each group's first image, and its score from a fit without the group or `without`."""
+
+    @abstractmethod
+    def _suspects(self, groups: Sequence[Group]) -> list[int]:
+        """Images that may hide each other: of three cracks, the other two explain each."""
 
     # Learning.
 
-    def _extended(self, summary: Any, sample: Sample, images: Sources) -> tuple[Any, Sample]:
-        summary, examples = copy.copy(summary), self._examples(images)
-        while batch := tuple(islice(examples, _BATCH)):
+    def _extended(
+        self, summary: Any, sample: Sample, framing: Framing, images: Sources
+    ) -> tuple[Any, Sample, Framing]:
+        def examples() -> Iterator[Example]:
+            nonlocal framing
+            for index, source in enumerate(each_image(images)):
+                for page, image in read_pages(source, framing.check):
+                    if isinstance(image, UnreadableImageError):
+                        warn(f"{image} It is left out.")
+                        self._unreadable += 1
+                        continue
+                    name = str(page) if isinstance(page, str | os.PathLike) else f"images[{index}]"
+                    framing = framing.settled(image)
+                    yield self._example(name, image, framing)
+
+        self._unreadable = 0  # of the images that were given last
+        summary, remaining = copy.copy(summary), examples()
+        while batch := tuple(islice(remaining, _BATCH)):
             summary = self._updated(summary, batch)
             sample = smallest(sample + batch, self._capacity)
-        return summary, sample
+        return summary, with_views(sample), framing
 
-    def _examples(self, images: Sources) -> Iterator[Example]:
-        brightest = -1.0
-        for name, _, image in self._readable(images):
-            pixels = self._pixels(image)
-            brightest = max(brightest, pixels.max())
-            yield Example(key_of(pixels), self._features(pixels), name, thumbnail(pixels))
-        if 0 <= brightest <= 1 / 16:
-            warn(
-                "The good images are almost black, so defects will be faint. If they hold 10 or 12 "
-                "bits in 16-bit files, have the camera scale them to the full range."
-            )
-
-    def _become(self, summary: Any, sample: Sample) -> Self:
-        self._summary, self._sample = summary, sample
-        for cached in "good_scores", "_held_out", "_far_out", "_scorer":
+    def _become(self, summary: Any, sample: Sample, framing: Framing) -> Self:
+        self._summary, self._sample, self._framing = summary, sample, framing
+        self._chosen_threshold = None
+        for cached in "_review", "_scorer":
             vars(self).pop(cached, None)
         return self
 
@@ -289,58 +210,55 @@ class Inspector(ABC):
                 f"how they vary, and has {distinct}. Fit it to 20 or more for a sound threshold."
             )
 
-    # The threshold and its reasons.
-
     @cached_property
-    def _held_out(self) -> dict[int, float]:
-        """The score of each different image of the sample, by its place there."""
+    def _review(self) -> Review:
+        """Score all without the suspects, and then again with those that are cleared.
+
+        One crack among the learned images hides the next. So a suspect that is doubtful is not
+        learned, though its score still counts for the threshold unless it is far out.
+        """
         self._require_enough(self._sample)
-        return self._scores_without(())
+        groups = groups_of(self._sample, (), self._settings.group_repeats)
+        judges = len(groups) >= ENOUGH and not self._settings.keep_far_out
+        suspects = self._with_copies(self._suspects(groups)) if judges else []
+        scores, usual = self._held_out(groups, suspects)
+        left_out = [(place, scores[place]) for place in far_out(scores, FAR)] if judges else []
+        limit = far_limit([*scores.values()], FAR)
+        doubtful = set(far_out(scores, self._doubtful)).intersection(suspects) if judges else ()
+        unlearned = self._with_copies([*doubtful, *dict(left_out)])
+        if left_out:
+            gone = self._with_copies(dict(left_out))
+            groups = groups_of(self._sample, gone, self._settings.group_repeats)
+        if left_out or unlearned != suspects:
+            scores, usual = self._held_out(groups, unlearned)
+        if left_out:
+            names = [f"{self._sample[place].name} ({score:.4g})" for place, score in left_out]
+            warn(
+                f"Left out {len(names)} of the good images, which stood far out from the usual "
+                f"score of {np.median([*scores.values()]):.4g}: {listing(names, 10)}. Parts like "
+                "them will be rejected. If they are good, use "
+                f"{spelled('keep_far_out', 'keep_far_out=True')}."
+            )
+        good_scores = with_stand_ins([*scores.values()], [score for _, score in left_out], limit)
+        return Review(good_scores, left_out, unlearned, usual)
 
-    def _scores_without(self, left_out: Iterable[int]) -> dict[int, float]:
-        keys = {self._sample[place].key for place in left_out}
-        without = [place for place, example in enumerate(self._sample) if example.key in keys]
-        groups = groups_of(self._sample, without, self._settings.group_repeats)
-        distances = self._held_out_distances(groups, without)
-        return {place: float(self._map_of(grid).max()) for place, grid in distances}
+    def _with_copies(self, places: Iterable[int]) -> list[int]:
+        keys = {self._sample[place].key for place in places}
+        return [place for place, example in enumerate(self._sample) if example.key in keys]
 
-    @cached_property
-    def _far_out(self) -> FarOut:
-        odd = far_out(self._held_out)
-        rest = self._scores_without(odd) if odd else self._held_out
-        named = [(self._sample[place].name, self._held_out[place]) for place in odd]
-        return FarOut(named, np.sort(list(rest.values())))
+    # From pixels to a map.
 
-    def _review(self) -> None:
-        """Warn of whatever in the good images makes the threshold doubtful."""
-        threshold = self.threshold
-        if self._far_out.images:
-            warn(self._far_out.message(threshold, self.false_alarm_rate))
+    def _encoder(self) -> "Encoder":
+        with needs_extra("vision", "Visual inspection"):
+            from covgeo.vision._encoder import Encoder
 
-    # From a file to a map.
-
-    def _read(self, source: Source) -> np.ndarray:
-        return read_image(source, self._settings.region)
-
-    def _readable(self, images: Sources) -> Iterator[tuple[str, Source, np.ndarray]]:
-        for index, source in enumerate(each_image(images)):
-            name = str(source) if isinstance(source, str | os.PathLike) else f"images[{index}]"
-            try:
-                yield name, source, self._read(source)
-            except UnreadableImageError as error:
-                warn(f"{error} It is left out.")
-
-    def _pixels(self, image: np.ndarray) -> np.ndarray:
-        left, top, width, height = self._settings.region or (0, 0, *image.shape[1::-1])
-        return resized(image[top : top + height, left : left + width], *self._settings.shape)
-
-    def _encoder(self) -> Encoder:
         loaded = self._loaded
         if not loaded or (loaded.backbone, loaded.device) != (self.backbone, self.device):
             loaded = Encoder(
                 self.backbone,
                 self.device,
                 self._settings,
+                self._framing,
                 self._depths,
                 self._space,
                 self._n_features,
@@ -348,21 +266,17 @@ class Inspector(ABC):
             self._loaded, self._space = loaded, loaded.space
         return loaded
 
-    def _features(self, pixels: np.ndarray) -> np.ndarray:
-        return self._encoder()(pixels)
-
-    def _map(self, image: np.ndarray) -> np.ndarray:
-        self._require_enough(self._sample)
-        return self._map_of(self._distances(self._features(self._pixels(image))))
-
-    def _map_of(self, distances: np.ndarray) -> np.ndarray:
-        down, across = map(_enlargement, distances.shape, self._settings.shape)
-        return down @ distances @ across.T
+    def _blurred(self, distances: np.ndarray) -> np.ndarray:
+        """The distances of the patches at every pixel, and zero where the image is ignored."""
+        down, across = map(enlargement, distances.shape, self._framing.shape, self._framing.tiles)
+        seen = self._framing.patches_seen(*distances.shape)
+        return down @ (distances * seen) @ across.T * self._framing.seen()
 
     # Saving.
 
     def _parameters(self) -> dict[str, Any]:
-        return self._settings._asdict() | {"false_alarm_rate": self.false_alarm_rate}
+        rate = {"false_alarm_rate": self.false_alarm_rate}
+        return self._settings._asdict() | self._framing._asdict() | rate
 
     def _state(self) -> dict[str, Any]:
         if not (self.count and self._space):
@@ -370,33 +284,35 @@ class Inspector(ABC):
                 f"This {type(self).__name__} has seen no images, so there is nothing to save."
             )
         name = None if self.backbone is None or callable(self.backbone) else str(self.backbone)
-        keys, features, *_ = zip(*self._sample, strict=True)
-        # Later settings are written only when they are used, so that earlier releases open the
-        # files that they can score, and refuse the rest.
-        unused = [("precision", "float32"), ("region", None), ("scaling", IMAGENET)]
-
-        def used(items: dict[str, Any]) -> dict[str, Any]:
-            return {key: value for key, value in items.items() if (key, value) not in unused}
-
+        keys, features, names, turned, _ = zip(*self._sample, strict=True)
         return {
             "backbone": os.path.abspath(name) if name and os.path.isdir(name) else name,
-            "parameters": used(self._parameters()),
-            "space": used(self._space._asdict()),
-            "sample": {"keys": np.array(keys, np.int64), "features": np.stack(features)},
-            "good_scores": self.good_scores if len(set(keys)) >= _FEWEST else None,
+            "parameters": self._parameters() | self._framing.state(),
+            "space": self._space._asdict(),
+            "sample": {
+                "keys": np.array(keys, np.int64),
+                "features": np.stack(features),
+                "names": list(names),
+                "turned": list(map(list, turned)),
+            },
+            "review": self._review._asdict() if len(set(keys)) >= _FEWEST else None,
+            "threshold": self._chosen_threshold,
         }
 
-    def _restore(self, state: dict[str, Any], summary: Any) -> Self:
-        sample = map(Example, state["sample"]["keys"].tolist(), state["sample"]["features"])
-        self._space = FeatureSpace(**state["space"])
-        self._become(summary, tuple(sample))
-        if state["good_scores"] is not None:
-            self.good_scores = state["good_scores"]
-        return self
+    @classmethod
+    def _restored(cls, state: dict[str, Any], summary: Any) -> Self:
+        mask, sample = state["parameters"]["ignore"], state["sample"]
+        model = cls(state["backbone"], **state["parameters"] | {"ignore": mask and Ignored(**mask)})
+        columns = sample["keys"].tolist(), sample["features"], sample["names"], sample["turned"]
+        model._become(summary, tuple(map(Example, *columns)), model._framing)
+        model._space, model._chosen_threshold = FeatureSpace(**state["space"]), state["threshold"]
+        if state["review"]:
+            model._review = Review(**state["review"])
+        return model
 
 
 @cache
-def _enlargement(cells: int, size: int) -> np.ndarray:
-    """Bilinear enlargement and PaDiM's blur (σ = 4 pixels in 256), as a matrix `(size, cells)`."""
+def enlargement(cells: int, size: int, tiles: int) -> np.ndarray:
+    """Bilinear enlargement and PaDiM's blur (σ = 1/64 of a tile), as a matrix `(size, cells)`."""
     linear = resampled(np.eye(cells), size, cells).astype(np.float64)
-    return gaussian_filter1d(linear, size / 64, axis=0)
+    return gaussian_filter1d(linear, size / tiles / 64, axis=0)

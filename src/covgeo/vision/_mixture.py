@@ -1,18 +1,27 @@
 """PatchMixture: Gaussians for kinds of patch, wherever in the image they lie."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from covgeo._arrays.memory import check_fits
-from covgeo.vision._cells import Cells, from_other_folds
-from covgeo.vision._encoder import Backbone
-from covgeo.vision._inspector import Inspector
-from covgeo.vision._sample import Group, Sample, copies
+from covgeo._runtime.pool import spans
+from covgeo.vision._cells import Cells, folds
+from covgeo.vision._features import Backbone
+from covgeo.vision._framing import TURNS, Framing
+from covgeo.vision._images import Source
+from covgeo.vision._inspector import HeldOut, Inspector
+from covgeo.vision._migrations import mixture_1_to_2
+from covgeo.vision._sample import MOST_TURNED, Example, Group, Sample, copies, key_of
 from covgeo.vision._settings import Settings
+
+_USUAL = 0.9  # the share of good images whose median distance is taken off their score in full
+_FEW = 10  # images: so few that they seldom hold the defect of the one that is scored
+_TOGETHER = 2**14  # patches that are measured at a time
+FAINT = 0.01  # of a distance stays in the map, where only what is not inspected is zero
 
 
 class PatchMixture(Inspector):
@@ -52,6 +61,17 @@ class PatchMixture(Inspector):
         The backbone's arithmetic. bfloat16 is quicker only on hardware that has it.
     region : (left, top, width, height), optional
         Look at this box of every image, given in the image's own pixels, and at nothing else.
+    ignore : image, optional
+        A mask of the images' proportions, which is white where nothing is to be looked at.
+    tiles : (rows, columns)
+        Cut each image into tiles, and scale each of those to `image_size`.
+    rotations : bool
+        Also learn each good image turned by 45°, 90° and so on, for parts that lie at any angle.
+    bits : int, optional
+        How many bits the camera uses of 16-bit pixels. By default 12 if the first good image fits
+        in that many, and else 16.
+    keep_far_out : bool
+        Learn even from the good images that stand far out from the others.
 
     Attributes
     ----------
@@ -59,19 +79,23 @@ class PatchMixture(Inspector):
         The number of good images seen.
     good_scores : ndarray of shape (m,)
         The sorted scores of good images, each from a model that has not seen it.
+    left_out : list of (name, score)
+        The good images that stood far out, and are in neither the model nor the threshold.
     threshold : float
-        The score above which a part is defective.
+        The score above which a part is rejected. It can be set.
     false_alarm_rate, device, backbone
         These can be set later. A backbone is accepted only if it computes the same features.
 
     Notes
     -----
     k-means cuts the patches into 128 cells. A cell of n patches with scatter S has the covariance
-    (S + mW) / (n - 1 + m) + εI, where W is the covariance within all cells and m is the number of
-    patches in 4 images. A patch's distance is its least Mahalanobis distance from the 3 nearest
-    cells, and an image's score is the mean of its top 1% of distances. The anomaly map is the
-    distances, enlarged, blurred and scaled so that its maximum is the score. `good_scores` come
-    from 5 refits, each without a fifth of the parts.
+    ((S + mW) / (n - 1 + m) + εI) / s, where W is the covariance within all cells, m is the number
+    of patches in 4 images, and s is the cell's spread as a share of W's. A patch's distance is its
+    least Mahalanobis distance from the 3 nearest cells. An image's score is the mean of its top 1%
+    of distances, less their median. No more is taken off than for nine good images in ten, so that
+    a part which is wrong all over still scores high. The anomaly map is the distances less the
+    same, enlarged, blurred and scaled so that its maximum is the score. `good_scores` come from 5
+    refits, each without a fifth of the parts.
 
     References
     ----------
@@ -94,6 +118,8 @@ class PatchMixture(Inspector):
     """
 
     _method, _depths = "mixture", (7 / 12, 1.0)
+    _doubtful = 3
+    _migrations = (mixture_1_to_2,)
 
     def __init__(
         self,
@@ -109,11 +135,18 @@ class PatchMixture(Inspector):
         device: str = "cpu",
         precision: str = "float32",
         region: Sequence[int] | None = None,
+        ignore: "Source | None" = None,
+        tiles: tuple[int, int] = (1, 1),
+        rotations: bool = False,
+        bits: int | None = None,
+        keep_far_out: bool = False,
     ) -> None:
         settings = Settings.checked(
-            layers, image_size, n_features, ridge, group_repeats, random_state, precision, region
+            layers, n_features, ridge, group_repeats, keep_far_out, random_state, precision
         )
-        super().__init__(backbone, settings, false_alarm_rate, device)
+        framing = Framing.checked(image_size, tiles, region, bits, ignore)
+        self._rotations = bool(rotations)
+        super().__init__(backbone, settings, framing, false_alarm_rate, device)
 
     @property
     def count(self) -> int:
@@ -127,8 +160,9 @@ class PatchMixture(Inspector):
     def _n_features(self, positions: int, channels: int) -> int:
         default = int(np.clip(200 * 1024 / positions, 50, 200))  # a sample of 82 MB
         size = min(self._settings.n_features or default, channels)
-        advice = "Lower image_size or n_features, or raise false_alarm_rate."
-        check_fits((self._capacity // 2, positions, size), "Fitting", advice)  # float16, 2 copies
+        images = self._capacity + self._rotations * MOST_TURNED * (TURNS - 1)
+        shape = images // 2, math.prod(self._framing.tiles) * positions, size  # float16, 2 copies
+        check_fits(shape, "Fitting", "Use fewer tiles, or lower image_size or n_features.")
         return size
 
     def _empty_summary(self) -> int:
@@ -142,31 +176,86 @@ class PatchMixture(Inspector):
         encoder = self._encoder()
         return (encoder(pixels) / math.sqrt(encoder.space.unit)).astype(np.float16)
 
+    def _example(self, name: str, image: np.ndarray, framing: Framing) -> Example:
+        pixels, shape = framing.pixels(image), framing.cut(image).shape
+        features = self._features(pixels)
+
+        def turned() -> list[np.ndarray]:
+            views = framing.turned(pixels, shape, features.shape)
+            return [self._features(view)[real] for view, real in views if real.any()]
+
+        return Example(key_of(pixels), features, name, turned if self._rotations else ())
+
+    @property
+    def _seen(self) -> np.ndarray:
+        """Which patches count."""
+        return self._framing.patches_seen(*self._sample[0].features.shape[:2])
+
+    def _cells(self, places: Iterable[int]) -> Cells:
+        seen, examples = self._seen, [self._sample[place] for place in places]
+        views = [view for each in examples for view in (each.features[seen], *each.turned)]
+        return Cells.of(views, self._settings.ridge, self._settings.random_state)
+
     @cached_property
     def _scorer(self) -> Cells:
-        images = [self._sample[first].features for first, *_ in copies(self._sample)]
-        return Cells.of(images, self._settings.ridge, self._settings.random_state)
+        unused = self._review.unlearned
+        return self._cells(first for first, *_ in copies(self._sample) if first not in unused)
 
-    def _distances(self, features: np.ndarray) -> np.ndarray:
-        return self._scorer.distances(features)
+    def _held_out(self, groups: Sequence[Group], without: Sequence[int]) -> HeldOut:
+        distances: dict[int, np.ndarray] = {}
+        for most, fifth in folds(groups, len(self._sample)):
+            distances.update(self._distances([p for p in most if p not in without], fifth))
+        return _scored(distances)
 
-    def _held_out_distances(
-        self, groups: Sequence[Group], without: Sequence[int]
-    ) -> Iterator[tuple[int, np.ndarray]]:
-        images = [example.features for example in self._sample]
-        return from_other_folds(images, groups, self._settings.ridge, self._settings.random_state)
+    def _suspects(self, groups: Sequence[Group]) -> list[int]:
+        """The eighth that score highest against a few images of any other fold."""
+        highest: dict[int, float] = {}
+        for most, fifth in folds(groups, len(self._sample)):
+            for place, score in _scored(dict(self._distances(fifth[:_FEW], most))).scores.items():
+                highest[place] = max(score, highest.get(place, 0))
+        return sorted(highest, key=lambda place: -highest[place])[: math.ceil(len(highest) / 8)]
 
-    def _map_of(self, distances: np.ndarray) -> np.ndarray:
-        score = np.sort(distances, axis=None)[-math.ceil(distances.size / 100) :].mean()
-        blurred = super()._map_of(distances)
+    def _distances(self, fitted: list[int], tested: list[int]) -> Iterator[tuple[int, np.ndarray]]:
+        cells, seen = self._cells(fitted), self._seen
+        for span in spans(len(tested), _TOGETHER // seen.size + 1):
+            patches = np.stack([self._sample[place].features[seen] for place in tested[span]])
+            yield from zip(tested[span], cells.distances(patches), strict=True)
+
+    def _map(self, image: np.ndarray) -> np.ndarray:
+        distances = self._scorer.distances(self._features(self._framing.pixels(image)))
+        score, level = _score(distances[self._seen], self._review.usual)
+        blurred = self._blurred(np.maximum(distances - level, FAINT * distances))
         return blurred / (blurred.max() or 1) * score
+
+    def _parameters(self) -> dict[str, Any]:
+        return super()._parameters() | {"rotations": self._rotations}
 
     def _state(self) -> dict[str, Any]:
         # The cells follow from the sample, but k-means may round otherwise on another machine.
-        return super()._state() | {"count": self.count, "cells": self._scorer.packed()}
+        state = super()._state() | {"count": self.count}
+        return state | {"cells": state["review"] and self._scorer.packed()}
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
-        model = cls(state["backbone"], **state["parameters"])._restore(state, state["count"])
-        model._scorer = Cells.unpacked(**state["cells"])
+        model = cls._restored(state, state["count"])
+        if state["review"]:
+            model._scorer = Cells.unpacked(**state["cells"])
         return model
+
+
+def _scored(distances: dict[int, np.ndarray]) -> HeldOut:
+    usual = float(np.quantile([np.median(each) for each in distances.values()], _USUAL))
+    return HeldOut({place: _score(each, usual)[0] for place, each in distances.items()}, usual)
+
+
+def _score(distances: np.ndarray, usual: float) -> tuple[float, float]:
+    """The score of an image's distances, and the level that has been taken off it.
+
+    Light and pose lift all the distances of a good part a little. More than `usual` is a fault.
+    """
+    level = min(float(np.median(distances)), usual)
+    return float(np.sort(distances)[-top_count(len(distances)) :].mean()) - level, level
+
+
+def top_count(patches: int) -> int:
+    return math.ceil(patches / 100)

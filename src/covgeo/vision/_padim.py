@@ -1,7 +1,7 @@
 """PaDiM: a Gaussian of pretrained features for each position in the image."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,13 +11,16 @@ from covgeo._arrays.memory import check_fits
 from covgeo._errors import spelled, warn
 from covgeo.covariance import Moments
 from covgeo.mahalanobis import Mahalanobis
-from covgeo.vision._alignment import misalignment
-from covgeo.vision._backbones import QUARTERS
-from covgeo.vision._encoder import Backbone
+from covgeo.vision._alignment import misalignment, thumbnail
+from covgeo.vision._features import Backbone
+from covgeo.vision._framing import Framing
 from covgeo.vision._gaussians import from_each_position, from_pooled
-from covgeo.vision._inspector import Inspector
-from covgeo.vision._sample import Group, Sample
+from covgeo.vision._images import Source, Sources
+from covgeo.vision._inspector import HeldOut, Inspector
+from covgeo.vision._migrations import inspector_1_to_2
+from covgeo.vision._sample import Example, Group, Sample, key_of
 from covgeo.vision._settings import Settings
+from covgeo.vision._threshold import FAR, far_out
 
 
 class PaDiM(Inspector):
@@ -60,6 +63,15 @@ class PaDiM(Inspector):
         The backbone's arithmetic. bfloat16 is quicker only on hardware that has it.
     region : (left, top, width, height), optional
         Look at this box of every image, given in the image's own pixels, and at nothing else.
+    ignore : image, optional
+        A mask of the images' proportions, which is white where nothing is to be looked at.
+    tiles : (rows, columns)
+        Cut each image into tiles, and scale each of those to `image_size`.
+    bits : int, optional
+        How many bits the camera uses of 16-bit pixels. By default 12 if the first good image fits
+        in that many, and else 16.
+    keep_far_out : bool
+        Learn even from the good images that stand far out from the others.
 
     Attributes
     ----------
@@ -67,8 +79,10 @@ class PaDiM(Inspector):
         The number of good images seen.
     good_scores : ndarray of shape (m,)
         The sorted scores of good images, each from a model that has not seen it.
+    left_out : list of (name, score)
+        The good images that stood far out, and are in neither the model nor the threshold.
     threshold : float
-        The score above which a part is defective.
+        The score above which a part is rejected. It can be set.
     false_alarm_rate, device, backbone
         These can be set later. A backbone is accepted only if it computes the same features.
 
@@ -96,7 +110,9 @@ class PaDiM(Inspector):
     [False, True]
     """
 
-    _method, _depths = "padim", QUARTERS
+    _method, _depths = "padim", (1 / 4, 2 / 4, 3 / 4)
+    _doubtful = FAR  # a defect that is learned hides only its own position
+    _migrations = (inspector_1_to_2,)
 
     def __init__(
         self,
@@ -113,12 +129,27 @@ class PaDiM(Inspector):
         device: str = "cpu",
         precision: str = "float32",
         region: Sequence[int] | None = None,
+        ignore: "Source | None" = None,
+        tiles: tuple[int, int] = (1, 1),
+        bits: int | None = None,
+        keep_far_out: bool = False,
     ) -> None:
         settings = Settings.checked(
-            layers, image_size, n_features, ridge, group_repeats, random_state, precision, region
+            layers, n_features, ridge, group_repeats, keep_far_out, random_state, precision
         )
+        framing = Framing.checked(image_size, tiles, region, bits, ignore)
         self._pooled = bool(pooled)
-        super().__init__(backbone, settings, false_alarm_rate, device)
+        super().__init__(backbone, settings, framing, false_alarm_rate, device)
+
+    def fit(self, images: Sources) -> Self:
+        thumbnails = [example.thumbnail for example in super().fit(images)._sample]
+        if not self._pooled and (sign := misalignment(thumbnails)):
+            warn(
+                f"The good parts are not aligned: {sign}. PaDiM compares each position with the "
+                "same position in the other images, so it will miss defects. Use the mixture "
+                f"({spelled('mixture', 'PatchMixture')}), which needs no alignment."
+            )
+        return self
 
     @property
     def count(self) -> int:
@@ -132,6 +163,7 @@ class PaDiM(Inspector):
         return max(200, math.ceil(4 / self.false_alarm_rate))
 
     def _n_features(self, positions: int, channels: int) -> int:
+        positions *= math.prod(self._framing.tiles)
         default = int(np.clip(3200 / math.sqrt(positions), 50, 200))  # about 80 MB of covariances
         size = min(self._settings.n_features or default, channels)
         shape = 4, 1 if self._pooled else positions, size, size
@@ -145,34 +177,47 @@ class PaDiM(Inspector):
         rows = np.stack([example.features for example in batch])
         return summary.update(rows.reshape(-1, rows.shape[-1]) if self._pooled else rows)
 
+    def _example(self, name: str, image: np.ndarray, framing: Framing) -> Example:
+        pixels = framing.pixels(image)
+        return Example(key_of(pixels), self._encoder()(pixels), name, (), thumbnail(pixels))
+
     @property
     def _ridge(self) -> float:
         assert self._space
         return self._settings.ridge * self._space.unit
 
+    def _gaussians(self) -> tuple[np.ndarray, np.ndarray]:
+        """The means and covariances, with the merge of the images that are left out undone."""
+        mean, scatter = self._summary.mean, self._summary.covariance(ddof=0) * self._summary.count
+        unused = [self._sample[place].features for place in self._review.unlearned]
+        rows = np.moveaxis(np.reshape(unused, (-1, *mean.shape)) - mean, 0, -2)
+        left = self._summary.count - rows.shape[-2]
+        shift = -rows.sum(axis=-2, keepdims=True) / left
+        rows = np.concatenate([rows, math.sqrt(left) * shift], axis=-2)
+        scatter -= rows.mT @ rows
+        scatter += (left - 1) * self._ridge * np.eye(mean.shape[-1])
+        return mean + shift[..., 0, :], scatter / (left - 1)
+
     @cached_property
     def _scorer(self) -> Mahalanobis:
-        return Mahalanobis.from_moments(self._summary, self._ridge)
+        if self._review.unlearned:
+            return Mahalanobis(*self._gaussians())
+        return Mahalanobis.from_moments(self._summary, self._ridge)  # which needs less memory
 
-    def _distances(self, features: np.ndarray) -> np.ndarray:
-        return self._scorer.distance(features[None])[0]
+    def _map(self, image: np.ndarray) -> np.ndarray:
+        scorer, features = self._scorer, self._encoder()(self._framing.pixels(image))
+        return self._blurred(scorer.distance(features[None])[0])
 
-    def _held_out_distances(
-        self, groups: Sequence[Group], without: Sequence[int]
-    ) -> Iterator[tuple[int, np.ndarray]]:
+    def _held_out(self, groups: Sequence[Group], without: Sequence[int]) -> HeldOut:
         features = [example.features for example in self._sample]
         distances = from_pooled if self._pooled else from_each_position
-        return distances(self._summary, self._ridge, features, [[*g, *without] for g in groups])
+        lost = [list(dict.fromkeys([*group, *without])) for group in groups]
+        grids = distances(self._summary, self._ridge, features, lost)
+        return HeldOut({place: float(self._blurred(grid).max()) for place, grid in grids})
 
-    def _review(self) -> None:
-        super()._review()
-        thumbnails = [example.thumbnail for example in self._sample]
-        if not self._pooled and (sign := misalignment(thumbnails)):
-            warn(
-                f"The good parts are not aligned: {sign}. PaDiM compares each position with the "
-                "same position in the other images, so it will miss defects. Use the mixture "
-                f"({spelled('mixture', 'PatchMixture')}), which needs no alignment."
-            )
+    def _suspects(self, groups: Sequence[Group]) -> list[int]:
+        """Only defects in one place explain each other here, and a group holds those that match."""
+        return far_out(self._held_out(groups, ()).scores, deviations=3)
 
     def _parameters(self) -> dict[str, Any]:
         return super()._parameters() | {"pooled": self._pooled}
@@ -182,4 +227,4 @@ class PaDiM(Inspector):
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(state["backbone"], **state["parameters"])._restore(state, state["moments"])
+        return cls._restored(state, state["moments"])

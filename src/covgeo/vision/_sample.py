@@ -7,7 +7,7 @@ if the same part was photographed twice, since the other shot stays behind to ex
 import hashlib
 import logging
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,17 +18,21 @@ Group = Sequence[int]  # an image to score, then the others that are held out wi
 # Set on magnetic tiles shot at up to six exposures, against bottles and rotated parts shot once.
 _ALIKE, _APART = 0.5, 2
 _MOST_SHOTS, _FEWEST_PARTS = 8, 6
+MOST_TURNED = 25  # images that are also learned at other angles: 200 views
 
 
 class Example(NamedTuple):
     """A hash of one image's pixels, and its features `(height, width, features)`.
 
-    The name and the thumbnail are for the review that follows a fit, and are not saved.
+    `turned` has the patches `(count, features)` of its views at other angles or, until a fit knows
+    that they are needed, a function that gives them. The thumbnail is for PaDiM's check of the
+    alignment, and is not saved.
     """
 
     key: int
     features: np.ndarray
-    name: str = "an image of a saved model"
+    name: str
+    turned: Any = ()
     thumbnail: np.ndarray | None = None
 
 
@@ -41,7 +45,14 @@ def key_of(pixels: np.ndarray) -> int:
 
 def smallest(examples: Sample, count: int) -> Sample:
     """Those with the smallest keys: a uniform sample, whatever the order, splits and merges."""
-    return tuple(sorted(examples, key=lambda example: example.key)[:count])
+    kept = sorted(examples, key=lambda example: example.key)[:count]
+    return (*kept[:MOST_TURNED], *(each._replace(turned=()) for each in kept[MOST_TURNED:]))
+
+
+def with_views(sample: Sample) -> Sample:
+    return tuple(
+        each._replace(turned=each.turned()) if callable(each.turned) else each for each in sample
+    )
 
 
 def copies(sample: Sample) -> list[list[int]]:

@@ -1,20 +1,19 @@
-"""The threshold that held-out scores give, and the good images that distort it."""
+"""The threshold that held-out scores give, and the good images that would distort it."""
 
 import math
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from statistics import NormalDist
 
 import numpy as np
-from scipy.stats import median_abs_deviation
 
-from covgeo._errors import listing
+from covgeo.covariance._engine import fence
 
-_FEWEST = 10  # scores, to tell what is usual
-_DEVIATIONS = 3.5
-# Multiples of the median score. Less is never far out, however alike the scores are, and more
-# always is, however varied: plain defects score about twice the median.
-_RATIOS = 1.4, 2.0
-_NAMED = 10
+ENOUGH = 10  # scores, to tell what is usual
+_MOST = 1 / 5  # of the images can be strays. More are a variant of the product
+# Robust deviations of a score's logarithm. Kolektor's good parts have blemishes up to here, and
+# its cracks lie mostly beyond.
+FAR = 4.5
+_LEAST_SPREAD = math.log(1.4) / FAR  # however alike the scores, 1.4 times the median is not far
 
 
 def threshold_of(scores: np.ndarray, rate: float) -> float:
@@ -23,34 +22,54 @@ def threshold_of(scores: np.ndarray, rate: float) -> float:
     return float(scores[-np.clip(rejected, 1, len(scores))])
 
 
-def far_out(scores: Mapping[int, float]) -> list[int]:
-    """The images whose scores stand far above the others, worst first.
+def far_out(scores: Mapping[int, float], deviations: float) -> list[int]:
+    """The images whose scores stand far above the others, worst first."""
+    limit = far_limit([*scores.values()], deviations)
+    odd = sorted((image for image in scores if scores[image] > limit), key=lambda i: -scores[i])
+    return odd if len(odd) <= _MOST * len(scores) else []
 
-    The rule is a robust z-score, on logarithms because scores are skewed.
+
+def far_limit(scores: Sequence[float], deviations: float) -> float:
+    """That many robust deviations above the median, or in a wide gap if one comes sooner."""
+    logs = np.log(np.maximum(scores, 1e-30))
+    spread = np.median(np.abs(logs - np.median(logs))) / NormalDist().inv_cdf(0.75)
+    limit = math.exp(np.median(logs) + deviations * max(spread, _LEAST_SPREAD))
+    return min(limit, _gap(np.exp(logs), 1 - _MOST))
+
+
+def _gap(scores: np.ndarray, usual: float) -> float:
+    unit = scores.min() / 3  # `fence` takes distances in deviations, and sees no gap below 3
+    return fence(scores / unit, usual) * unit
+
+
+def with_stand_ins(kept: Sequence[float], left_out: Sequence[float], limit: float) -> np.ndarray:
+    """The sorted scores that set the threshold.
+
+    Images that are left out, but that no gap parts from the rest, may be the tail of the good ones.
+    Parts like them use up the false alarms, so two in three of them count, as lying at the limit.
     """
-    if len(scores) < _FEWEST:
-        return []
-    logs = np.log(np.maximum(list(scores.values()), 1e-300))
-    spread = median_abs_deviation(logs, scale="normal")
-    limit = np.median(logs) + np.clip(_DEVIATIONS * spread, *np.log(_RATIOS))
-    odd = [image for image, log in zip(scores, logs, strict=True) if log > limit]
-    return sorted(odd, key=lambda image: -scores[image])
+    scores = np.maximum([max(kept), *left_out], 1e-30)
+    near = np.count_nonzero(scores[1:] < _gap(scores, 0))
+    return np.sort([*kept, *[max(limit, *kept)] * math.ceil(2 * near / 3)])
 
 
-class FarOut(NamedTuple):
-    """The names and scores of such images, and the `good_scores` of a fit without them."""
+def trade_offs(
+    good: np.ndarray, flawed: np.ndarray, current: float
+) -> list[tuple[float, int, int]]:
+    """Thresholds with their escapes and false rejects: the one in use, and up to 12 others.
 
-    images: list[tuple[str, float]]
-    scores_without: np.ndarray
+    Each of those lies in a gap with a good score below it and a flawed one above, since anywhere
+    else one count could fall without the other rising.
+    """
+    edges = np.unique(np.r_[0, good, flawed, 2 * max(good.max(), flawed.max())])
+    below, above = np.isin(edges, [0, *good]), np.isin(edges, [*flawed, edges[-1]])
+    gaps = np.flatnonzero(below[:-1] & above[1:])
+    gaps = gaps[np.unique(np.linspace(0, len(gaps) - 1, 12).round().astype(int))]
+    chosen = sorted({current, *(_shortest(edges[gap], edges[gap + 1]) for gap in gaps)})
+    return [(each, int((flawed <= each).sum()), int((good > each).sum())) for each in chosen]
 
-    def message(self, threshold: float, rate: float) -> str:
-        count = len(self.images)
-        listed = listing([f"{name} ({score:.4g})" for name, score in self.images], _NAMED)
-        verb, them = ("stands", "that image") if count == 1 else ("stand", "them")
-        return (
-            f"{count} of the good images {verb} far out from the usual score of "
-            f"{np.median(self.scores_without):.4g}: {listed}. The threshold is "
-            f"{threshold:.4g}, and without {them} it would be "
-            f"{threshold_of(self.scores_without, rate):.4g}. Look at {them}, remove what is not a "
-            "normal image of a good part, and fit again."
-        )
+
+def _shortest(low: float, high: float) -> float:
+    """A number between two others that is easy to type."""
+    rounded = (float(f"{(low + high) / 2:.{digits}g}") for digits in range(3, 18))
+    return next((each for each in rounded if low < each < high), float(low))

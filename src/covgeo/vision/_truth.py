@@ -8,10 +8,11 @@ import os
 from pathlib import Path
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 from covgeo._errors import warn
-from covgeo.vision._images import UnreadableImageError, read_image, resampled
+from covgeo.vision._defects import Levels
+from covgeo.vision._framing import read_mask
+from covgeo.vision._images import Page, UnreadableImageError, resampled
 
 # A positive float32 sorts as its bits do. Without the last 12, its bin is 0.05% wide at any scale.
 _DROPPED_BITS = 12
@@ -35,7 +36,7 @@ def _child(folder: Path, name: str) -> Path:
 class Evaluation:
     """Image and pixel AUROC over the sub-folders of `folder`, if one of them is named good.
 
-    Pixels are compared at the mask's resolution and counted in bins, so memory stays constant.
+    Pixels are counted in bins, so memory stays constant.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -47,15 +48,17 @@ class Evaluation:
         self._counts = np.zeros((2, 2 ** (31 - _DROPPED_BITS)), np.int64)
         self._has_masks = self._masks.is_dir()
 
-    def add(self, path: Path, score: float, levels: np.ndarray) -> bool | None:
-        """Count an image with its map in its own pixels. Return its label, if it has one."""
+    def add(self, source: Path | Page, levels: Levels) -> bool | None:
+        """Count an image, and return its label if it has one."""
+        path = Path(source)
         if path.parent == self._folder or not self._good.is_dir():
             return None
         flawed = self._good not in path.parents
         self._labels.append(flawed)
-        self._scores.append(score)
+        self._scores.append(levels.score)
+        self._has_masks &= not isinstance(source, Page)  # a mask does not say which page it shows
         if self._has_masks:
-            self._count_pixels(path, flawed, levels)
+            self._count_pixels(path, flawed, levels.values)
         return flawed
 
     def _count_pixels(self, path: Path, flawed: bool, levels: np.ndarray) -> None:
@@ -65,8 +68,10 @@ class Evaluation:
             warn(f"{error} Pixel AUROC needs every mask, so it is left out.")
             self._has_masks = False
             return
+        if mask.size > levels.size:
+            mask = resampled(mask, *levels.shape) > 0.5
         bins = resampled(levels, *mask.shape).view(np.int32) >> _DROPPED_BITS
-        seen = bins > 0  # the map is zero outside the region
+        seen = bins > 0  # the map is zero where nothing is inspected
         for counts, chosen in zip(
             self._counts, (bins[seen & ~mask], bins[seen & mask]), strict=True
         ):
@@ -76,11 +81,14 @@ class Evaluation:
     def _mask_of(self, path: Path) -> np.ndarray:
         twin = self._masks / path.relative_to(self._folder)
         names = [twin.with_name(f"{path.stem}{end}") for end in ("_mask.png", ".png", path.suffix)]
-        mask = read_image(next(filter(Path.exists, names), names[0]))[..., :3].max(axis=-1)
-        return mask > mask.max() / 2
+        return read_mask(next(filter(Path.exists, names), names[0]))
 
     def aurocs(self) -> dict[str, float]:
         """Those of "image_auroc" and "pixel_auroc" for which both good and flawed were seen."""
+        if not self._labels:
+            return {}
+        from sklearn.metrics import roc_auc_score  # slow to import, and a line has no labels
+
         found = {}
         if len(set(self._labels)) == 2:
             found["image_auroc"] = float(roc_auc_score(self._labels, self._scores))

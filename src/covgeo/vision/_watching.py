@@ -9,12 +9,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from covgeo.vision._images import UnreadableImageError, files_in, is_image, read_image
+from covgeo.vision._images import UnreadableImageError, files_in, images_among, read_pages
 
 # Seconds without a change, before a file is tried and before one that does not decode is given up.
 _SETTLED, _PATIENCE = 0.5, 5.0
 
 _Version = tuple[int, int, int]  # a file's inode, size and time of change
+Stamp = tuple[int, int]  # the last two, which outlast a remount or a copy to another disk
 
 
 class _Waiting(NamedTuple):
@@ -30,7 +31,12 @@ class Arrivals:
         self._waiting: dict[Path, _Waiting] = {}
         self._done: dict[Path, _Version] = {}
 
-    def finished(self) -> Iterator[Path]:
+    def skip(self, path: Path, stamp: Stamp | None) -> None:
+        """Take a file for done, if it has not changed since it had that stamp."""
+        if (version := _version(path)) and version[1:] == stamp:
+            self._done[path] = version
+
+    def finished(self) -> Iterator[tuple[Path, Stamp]]:
         """Those that are whole now, or that never will be, oldest first."""
         waiting, now = self.waiting(), time.monotonic()
         for path in waiting:
@@ -39,7 +45,7 @@ class Arrivals:
                 continue
             if now - since >= _PATIENCE or _decodes(path):
                 self._done[path] = version
-                yield path
+                yield path, version[1:]
 
     def waiting(self) -> list[Path]:
         """Look at the folder, and list the images that `finished` has not given, oldest first."""
@@ -55,7 +61,7 @@ class Arrivals:
 def _images(folder: Path) -> list[Path]:
     while True:
         with suppress(FileNotFoundError):  # a sub-folder was moved away during the walk
-            return list(filter(is_image, files_in(folder)))
+            return images_among(list(files_in(folder)))
 
 
 def _version(path: Path) -> _Version | None:
@@ -66,7 +72,4 @@ def _version(path: Path) -> _Version | None:
 
 
 def _decodes(path: Path) -> bool:
-    with suppress(UnreadableImageError):
-        read_image(path)
-        return True
-    return False
+    return not any(isinstance(image, UnreadableImageError) for _, image in read_pages(path))

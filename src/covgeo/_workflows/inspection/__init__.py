@@ -1,0 +1,1 @@
+"""What `covgeo inspect` does: fit to good parts, score or watch others, and export."""
