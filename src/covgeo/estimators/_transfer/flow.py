@@ -18,10 +18,10 @@ from covgeo.estimators._linear_map import (
 )
 from covgeo.estimators._transfer.pipelines import (
     HOW_TO_ROUTE,
-    looks_untransformed,
-    skipped_steps,
-    warn_of_skipped,
+    refuse_mask_as_class,
+    refuse_skipped_steps,
 )
+from covgeo.estimators._transfer.sample_domain import apart, is_masked
 from covgeo.grassmann._engine import (
     FULL_DISAGREEMENT,
     Arc,
@@ -38,11 +38,48 @@ _LARGEST_AUTO = 100
 
 
 class _Flow(LinearMap):
-    __metadata_request__fit: ClassVar = {"X_target": True}
+    __metadata_request__fit: ClassVar = {"X_target": True, "sample_domain": True}
 
     _fields = fields("components_", "n_components_", "angles_", columns="_columns")
 
     n_components: int | Literal["auto"] | None
+
+    @fits
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        X_target: ArrayLike | None = None,
+        *,
+        sample_domain: ArrayLike | None = None,
+    ) -> Self:
+        """Learn the flow from a source domain to a target.
+
+        Parameters
+        ----------
+        X : array of shape (n, D)
+            Rows of the source.
+        y : array of shape (n,), optional
+            Their classes, which only PLS needs.
+        X_target : array of shape (m, D)
+            Rows of the target. The columns of data frames must agree in name and order.
+        sample_domain : array of shape (n,), optional
+            In place of `X_target`: X holds both domains, and this is negative for the rows of the
+            target. Their labels are ignored, and by convention are -1.
+
+        Returns
+        -------
+        self
+        """
+        if sample_domain is not None:
+            X, y, X_target, unused = apart(X, y, sample_domain, X_target)
+            if unused is not None and is_masked(unused).any():
+                refuse_mask_as_class(self)
+        self._learn(X, y, X_target)
+        return self
+
+    def _learn(self, X: Array, y: Array, X_target: Array) -> None:
+        raise NotImplementedError
 
     def _fit_arc(
         self, X: Array, y: Array, X_target: Array, source_basis: str = "pca"
@@ -133,30 +170,11 @@ class GeodesicFlowKernel(_Flow):
         self.n_components = n_components
         self.source_basis = source_basis
 
-    @fits
-    def fit(
-        self, X: ArrayLike, y: ArrayLike | None = None, X_target: ArrayLike | None = None
-    ) -> Self:
-        """Learn the flow from a source domain to a target.
-
-        Parameters
-        ----------
-        X : array of shape (n, D)
-            Rows of the source.
-        y : array of shape (n,), optional
-            Their classes, which only PLS needs.
-        X_target : array of shape (m, D)
-            Rows of the target. The columns of data frames must agree in name and order.
-
-        Returns
-        -------
-        self
-        """
+    def _learn(self, X: Array, y: Array, X_target: Array) -> None:
         if self.source_basis not in ("pca", "pls"):
             raise ValueError(f"source_basis must be 'pca' or 'pls', not {self.source_basis!r}.")
         arc, *_ = self._fit_arc(X, y, X_target, self.source_basis)
         self.components_ = arc.flow_factor().T.copy()
-        return self
 
     def kernel(self, X: ArrayLike, Y: ArrayLike | None = None) -> np.ndarray:
         """Evaluate the kernel, as in ``SVC(kernel=flow.kernel)``.
@@ -228,25 +246,7 @@ class SampledGeodesicFlow(_Flow):
         self.n_outputs = n_outputs
         self.reduction = reduction
 
-    @fits
-    def fit(
-        self, X: ArrayLike, y: ArrayLike | None = None, X_target: ArrayLike | None = None
-    ) -> Self:
-        """Learn the flow from a source domain to a target.
-
-        Parameters
-        ----------
-        X : array of shape (n, D)
-            Rows of the source.
-        y : array of shape (n,), optional
-            Their classes, which only PLS needs.
-        X_target : array of shape (m, D)
-            Rows of the target. The columns of data frames must agree in name and order.
-
-        Returns
-        -------
-        self
-        """
+    def _learn(self, X: Array, y: Array, X_target: Array) -> None:
         check_count(self.n_subspaces, "n_subspaces", least=2)
         if self.n_outputs is not None:
             check_count(self.n_outputs, "n_outputs")
@@ -263,7 +263,6 @@ class SampledGeodesicFlow(_Flow):
             samples = above_rounding(np.vstack([source, target]), samples @ kept, rounding)
             check_ranks(self.n_outputs, "n_outputs", flow=samples)
         self.components_ = samples.T.copy()
-        return self
 
     def _uses_labels(self) -> bool:
         return self.reduction == "pls" and self.n_outputs is not None
@@ -277,9 +276,8 @@ def target_rows(estimator: Estimator, source: np.ndarray, X_target: Array) -> np
             "fit(X, y, X_target=...), or as a Pipeline's first step, fit(X, y, "
             f"stepname__X_target=...). After other steps: {HOW_TO_ROUTE}"
         )
+    refuse_skipped_steps(estimator, X_target)
     target = check_array(X_target, dtype=np.float64, input_name="X_target")
-    if (skipped := skipped_steps(estimator)) and looks_untransformed(skipped, source, X_target):
-        warn_of_skipped(skipped)
     check_same_features(source, target)
     if hasattr(X_target, "columns") and hasattr(estimator, "feature_names_in_"):
         validate_data(estimator, X_target, reset=False, skip_check_array=True)

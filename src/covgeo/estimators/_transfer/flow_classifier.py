@@ -7,7 +7,8 @@ from typing import ClassVar, Self
 import numpy as np
 import scipy.linalg
 from sklearn.base import ClassifierMixin
-from sklearn.metrics import pairwise_distances_argmin
+from sklearn.metrics import accuracy_score, pairwise_distances_argmin
+from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from covgeo._arrays.checks import check_count
 from covgeo._arrays.coercion import ArrayLike
@@ -16,6 +17,7 @@ from covgeo._runtime.pool import spans
 from covgeo.estimators._base import Estimator, fields, fits
 from covgeo.estimators._linear_map import labelled_rows, new_rows, rounding_of
 from covgeo.estimators._transfer.flow import USUAL_DIMENSION, target_rows
+from covgeo.estimators._transfer.sample_domain import apart, in_target, is_masked, labels_of
 from covgeo.estimators._transfer.target_shift import (
     SAMPLE,
     fit_shift,
@@ -84,7 +86,9 @@ class GeodesicFlowClassifier(ClassifierMixin, Estimator):
     ('aaabbb', 'b')
     """
 
-    __metadata_request__fit: ClassVar = {"X_target": True}
+    __metadata_request__fit: ClassVar = {"X_target": True, "sample_domain": True}
+    __metadata_request__predict: ClassVar = {"sample_domain": True}
+    __metadata_request__score: ClassVar = {"sample_domain": True}
     _fields = fields(
         "classes_",
         "target_labels_",
@@ -96,15 +100,22 @@ class GeodesicFlowClassifier(ClassifierMixin, Estimator):
         "_origin",
         "_landmarks",
         "_weights",
+        "_stacked",
         columns="_columns",
     )
+    _stacked = False  # whether `fit` had both domains in X
 
     def __init__(self, n_components: int | None = None) -> None:
         self.n_components = n_components
 
     @fits
     def fit(
-        self, X: ArrayLike, y: ArrayLike | None = None, X_target: ArrayLike | None = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        X_target: ArrayLike | None = None,
+        *,
+        sample_domain: ArrayLike | None = None,
     ) -> Self:
         """Learn to label the target.
 
@@ -116,11 +127,17 @@ class GeodesicFlowClassifier(ClassifierMixin, Estimator):
             Their classes.
         X_target : array of shape (m, D)
             Rows of the target. The columns of data frames must agree in name and order.
+        sample_domain : array of shape (n,), optional
+            In place of `X_target`: X holds both domains, and this is negative for the rows of the
+            target. Their labels are ignored, and by convention are -1.
 
         Returns
         -------
         self
         """
+        if sample_domain is not None:
+            X, y, X_target, _ = apart(X, y, sample_domain, X_target)
+            self._stacked = True
         given = X, X_target
         X, self.classes_, codes = labelled_rows(self, X, y)
         X_target = target_rows(self, X, X_target)
@@ -143,18 +160,59 @@ class GeodesicFlowClassifier(ClassifierMixin, Estimator):
         self.target_labels_ = self._labels(target)
         return self
 
-    def predict(self, X: ArrayLike) -> np.ndarray:
-        """Label rows of the target domain, seen in `fit` or not.
+    def predict(self, X: ArrayLike, *, sample_domain: ArrayLike | None = None) -> np.ndarray:
+        """Label rows, seen in `fit` or not.
 
         Parameters
         ----------
         X : array of shape (m, D)
+        sample_domain : array of shape (m,), optional
+            Negative for rows of the target, which by default all are.
 
         Returns
         -------
         array of shape (m,)
         """
-        return self._labels(self._placed(new_rows(self, X)))
+        placed = self._placed(rows := new_rows(self, X))
+        if sample_domain is not None:
+            source = ~in_target(sample_domain, len(rows))
+            placed[source] = rows[source] @ self.components_.T - self._origin
+        return self._labels(placed)
+
+    def score(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        sample_domain: ArrayLike | None = None,
+    ) -> float:
+        """The accuracy on the rows that have a label.
+
+        Parameters
+        ----------
+        X : array of shape (m, D)
+        y : array of shape (m,)
+            After a fit with `sample_domain`, -1 stands for no label, unless it is a class.
+        sample_weight : array of shape (m,), optional
+        sample_domain : array of shape (m,), optional
+            As for `predict`. If it is missing and some rows have no label, those are the target
+            and the others the source, as in the folds of a search.
+
+        Returns
+        -------
+        float
+        """
+        check_is_fitted(self)
+        known = ~(is_masked(y) & (self._stacked and not is_masked(self.classes_).any()))
+        if not known.any():
+            raise ValueError("Every label in y is -1, so there is nothing to score.")
+        if sample_domain is None and not known.all():
+            sample_domain = np.where(known, 1, -1)
+        weights = None if sample_weight is None else np.asarray(sample_weight)[known]
+        predicted = self.predict(X, sample_domain=sample_domain)
+        check_consistent_length(predicted, known)
+        return accuracy_score(labels_of(y, known), predicted[known], sample_weight=weights)
 
     def _arc(self, source: np.ndarray, target: np.ndarray, roundings: list[float]) -> Arc:
         if self.n_components is not None:

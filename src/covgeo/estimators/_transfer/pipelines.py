@@ -1,62 +1,61 @@
-"""Noticing that a pipeline has handed on `X_target` without putting it through its first steps."""
+"""Refusing the pipelines that would fit on a target in the wrong form.
+
+scikit-learn tells a step nothing of its pipeline, and no look at the numbers can tell a target that
+has skipped a step from one that has drifted. So the pipeline is looked for among the callers.
+"""
 
 import inspect
-import warnings
+from collections.abc import Iterator
+from typing import Any
 
-import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import has_fit_parameter
 
-from covgeo._arrays.coercion import ArrayLike
-from covgeo._errors import warn
-from covgeo._linalg.euclidean import norm
-
-_FITS = "fit", "fit_transform"
 HOW_TO_ROUTE = (
     "Turn on sklearn.set_config(enable_metadata_routing=True), build the pipeline with "
-    "transform_input=['X_target'], and call fit(X, y, X_target=...)."
+    "transform_input=['X_target'], and call fit(X, y, X_target=...). Or stack both domains in X, "
+    "and give sample_domain."
 )
 
 
-def skipped_steps(estimator: BaseEstimator) -> list[BaseEstimator]:
-    """The steps that X has passed on its way to this `fit`, and `X_target` has not.
+def refuse_skipped_steps(estimator: BaseEstimator, X_target: object) -> None:
+    """Stop if X has passed steps on its way to this `fit` that `X_target` has not."""
+    for pipeline, metadata, earlier, _ in _pipelines(estimator):
+        keys = {k for k, value in metadata.items() if k.endswith("X_target") or value is X_target}
+        if earlier and keys - set(pipeline.transform_input or ()):
+            listed = ", ".join(type(step).__name__ for step in earlier)
+            raise ValueError(
+                f"X_target would skip the pipeline's earlier steps ({listed}). {HOW_TO_ROUTE}"
+            )
 
-    scikit-learn tells a step nothing of its pipeline, so that is looked for among the callers.
-    """
-    skipped: list[BaseEstimator] = []
-    inner, frame = estimator, inspect.currentframe()
+
+def refuse_mask_as_class(estimator: BaseEstimator) -> None:
+    """Stop if a classifier further on is known to take the label -1 for a class."""
+    for *_, later in _pipelines(estimator):
+        for step in filter(is_classifier, later):
+            module = type(step).__module__
+            supervised = module.startswith(("sklearn.", "covgeo.")) and "semi_sup" not in module
+            if supervised and not has_fit_parameter(step, "sample_domain"):
+                raise ValueError(
+                    f"{type(step).__name__} would learn the target's label -1 as a class. Wrap it "
+                    "in sklearn.semi_supervised.SelfTrainingClassifier(..., max_iter=0), which "
+                    "leaves such rows out, or give the target as X_target with transform_input."
+                )
+
+
+def _pipelines(estimator: BaseEstimator) -> Iterator[tuple[Pipeline, dict[str, Any], list, list]]:
+    """Each pipeline that is fitting the estimator, its metadata, and its steps before and after."""
+    inside: list[object] = [estimator]
+    frame = inspect.currentframe()
     while frame := frame and frame.f_back:
-        outer = frame.f_locals.get("self") if frame.f_code.co_name.endswith(_FITS) else None
-        if isinstance(outer, Pipeline) and outer is not inner:
-            steps = [step for _, step in outer.steps if step not in (None, "passthrough")]
-            # A pipeline with a memory fits clones of its steps.
-            same = [s is inner or (bool(outer.memory) and type(s) is type(inner)) for s in steps]
-            if any(same) and "X_target" not in (outer.transform_input or ()):
-                skipped = steps[: same.index(True)] + skipped
-            inner = outer if any(same) else inner
-    return skipped
-
-
-def warn_of_skipped(steps: list[BaseEstimator]) -> None:
-    listed = ", ".join(type(step).__name__ for step in steps)
-    warn(f"X_target has skipped the pipeline's earlier steps ({listed}), unlike X. {HOW_TO_ROUTE}")
-
-
-def looks_untransformed(steps: list[BaseEstimator], source: np.ndarray, given: ArrayLike) -> bool:
-    """Whether the steps would bring the target nearer to the source. A user may have run them."""
-    moved = given
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        try:
-            for step in steps:
-                moved = step.transform(moved)
-        except ValueError:  # it has the width or the range of their output, and not of their input
-            return False
-    return _gap(source, moved) < _gap(source, given)
-
-
-def _gap(source: np.ndarray, target: ArrayLike) -> float:
-    rows = np.asarray(target, float)
-    if rows.shape[1:] != source.shape[1:]:
-        return np.inf
-    return float(norm(np.r_[rows.mean(0) - source.mean(0), rows.std(0) - source.std(0)]))
+        if frame.f_code.co_name not in ("fit", "fit_transform", "fit_predict"):
+            continue
+        caller = frame.f_locals.get("self")
+        if isinstance(caller, Pipeline):
+            steps = [step for _, step in caller.steps if step not in (None, "passthrough")]
+            key: Any = type if caller.memory else id  # with a memory, it fits clones of its steps
+            if places := [k for k, step in enumerate(steps) if key(step) in map(key, inside)]:
+                metadata = frame.f_locals.get("params", {})
+                yield caller, metadata, steps[: places[0]], steps[places[0] + 1 :]
+        inside.append(caller)

@@ -19,11 +19,14 @@ _LEAST_BATCH = 4
 # One group is nearer to its own mean than to any others. A batch whose squared distances from the
 # fitted means are this much smaller is several groups.
 _MIXED = 0.8
-_TOO_WIDE = 1.5  # times the widest fitted group
+_TOO_WIDE = 1.5  # times the widest fitted group, for one new group
+# A batch settles its groups if each matrix is this much further from the second nearest mean, and
+# if in units of its group's spread, the typical and the furthest matrix lie no further than this.
+_MARGIN, _TYPICAL, _FURTHEST = 1.2, 1.25, 3.0
 _REMEDY = (
     "cross_val_predict and scorers, as in scoring='accuracy', never pass groups on, even with "
     "metadata routing. For them, recentre before cross-validating: "
-    "X = Recenter().fit_transform(X, groups=groups). In a call of your own, pass groups=."
+    "X = Recenter().fit_transform(X, groups=groups)."
 )
 
 
@@ -175,9 +178,8 @@ class Recenter(StackTransformer):
         ----------
         X : array of shape (N, n, n)
         groups : array of shape (N,), optional
-            If `fit` had groups and these are missing, X is taken as one new group. Where it is
-            plainly a mixture of the fitted groups, each matrix goes by the nearest of their means.
-            Either is a guess, and gives a warning unless `adapt` asks for it.
+            If `fit` had groups, these may be missing in two cases. In a plain mixture of the fitted
+            groups each matrix goes by the nearest mean, and with `adapt`, X is one new group.
 
         Returns
         -------
@@ -185,7 +187,7 @@ class Recenter(StackTransformer):
         """
         points = self._new_points(X)
         if groups is None and self.groups_ is not None:
-            return self._whiten(points, self._guess(points))
+            return self._whiten(points, self._untold(points))
         names, known = _names(groups, len(points)), self._so_far()
         comparable = (groups is None) == (self.groups_ is None) and not self._fitted_with.adapt
         parts = _parts(names, known) if comparable else []
@@ -197,19 +199,24 @@ class Recenter(StackTransformer):
             parts += _parts(names, own)
         return self._whiten(points, parts)
 
-    def _guess(self, points: AnyPoints) -> list[_Part]:
-        """The groups of a batch that came without."""
-        known, own = self._so_far(), self._own_centres(points, None)
+    def _untold(self, points: AnyPoints) -> list[_Part]:
+        """The groups of a batch that came without, if it or `adapt` settles them."""
+        known, adapt = self._so_far(), self._fitted_with.adapt
+        own = self._own_centres(points, None, 0 if adapt else 1)
         table = _engine.distances_to(resolve("airm"), points, as_any_set(known.means, "means_"))
-        lost = "Recenter was fitted with groups and now has none"
-        if np.mean(table.min(axis=1) ** 2) < _MIXED * own.spreads[0] ** 2:
-            warn(f"{lost}, so each matrix is taken to be of the nearest fitted group. {_REMEDY}")
+        several = np.mean(table.min(axis=1) ** 2) < _MIXED * own.spreads[0] ** 2
+        if several and _each_is_placed(table, known.spreads):
             return _parts(known.names[table.argmin(axis=1)], known)
-        if not self._fitted_with.adapt:
-            warn(f"{lost}, so X is taken as one new group. If it is, set adapt=True. {_REMEDY}")
-        elif len(known.names) > 1 and own.spreads[0] > _TOO_WIDE * known.spreads.max():
-            warn(f"{lost}, and X is too widely spread to be one group. {_REMEDY}")
-        return _parts(_names(None, len(points)), own)
+        several |= len(known.names) > 1 and own.spreads[0] > _TOO_WIDE * known.spreads.max()
+        if adapt and not several:
+            return _parts(_names(None, len(points)), own)
+        advice = (
+            "X holds several, and adapt=True takes a batch for one. Pass groups=."
+            if adapt
+            else "X does not show which they are. Pass groups=, or set adapt=True if each batch is "
+            "one new group."
+        )
+        raise ValueError(f"Recenter was fitted with groups and now has none. {advice} {_REMEDY}")
 
     def _own_centres(self, points: AnyPoints, groups: ArrayLike | None, least: int = 0) -> Centres:
         least = least or (_LEAST_BATCH if self._fitted_with.adapt else 2)
@@ -254,6 +261,16 @@ class Recenter(StackTransformer):
         for metric in "airm", self._fitted_with.metric:  # whitening takes the first's kernels
             _engine.ready(resolve(metric), self.n_features_in_)
         routes.ready(["karcher_mean", "inverse_factor"], self.n_features_in_)  # for a new group
+
+
+def _each_is_placed(table: np.ndarray, spreads: np.ndarray) -> bool:
+    """Whether every matrix plainly belongs to the nearest group, by its distances to the means."""
+    if len(spreads) < 2 or not (spreads > NO_SPREAD).all():
+        return False
+    nearest, second = np.sort(table, axis=1).T[:2]
+    reach = nearest / spreads[table.argmin(axis=1)]
+    within = np.mean(reach**2) <= _TYPICAL**2 and reach.max() <= _FURTHEST
+    return bool(within and (second >= _MARGIN * nearest).all())
 
 
 def _names(groups: ArrayLike | None, count: int) -> np.ndarray:
