@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -221,3 +222,20 @@ def test_a_missing_code_is_pointed_out_and_then_located(wine, cli):
     assert "--missing=9999" in cli("adapt", "source.csv", "--target", "target.csv").stderr
     result = cli("adapt", "source.csv", "--target", "target.csv", "--missing", 9999)
     assert "row 1 (line 2): column 'ash' has the missing code" in result.stderr
+
+
+@pytest.mark.slow
+def test_no_table_of_all_target_rows_by_all_source_rows_is_held(adapt, rng, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    y = np.arange(5000) % 2
+    for name in "source.npz", "target.npz":  # in Fortran order, as tables are read
+        np.savez(name, X=np.asfortranarray(rng.normal(size=(5000, 3)) + 9 * y[:, None]), y=y)
+    import covgeo._workflows.adaptation  # noqa: F401
+
+    tracemalloc.start()
+    try:
+        assert adapt("source.npz", target="target.npz")["accuracy_before"] == 1
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 8 * 5000 * 5000 * 0.6

@@ -27,16 +27,10 @@ class Adaptation:
     def __init__(
         self, sources: Sequence[Domain], target: Domain, components: int | None, scale: str
     ) -> None:
-        self.target, flows = target, []
+        self.target = target
         for source in sources:
             _check_labels(source)
-        for source in sources:
-            Xs, Xt = _scaled(source.X, target.X, scale)
-            try:
-                with spelling(n_components="--components "):
-                    flows.append(GeodesicFlowKernel(components).fit(Xs, X_target=Xt))
-            except ValueError as error:
-                raise ValueError(f"From {source.path} to {target.path}: {error}") from None
+        flows = [_flow(source, target, components, scale) for source in sources]
         # Scores compare only at one dimension. They would also count a gain that fitting removes.
         alike = "none" if scale == "none" else "each"
         d = min(flow.n_components_ for flow in flows)
@@ -54,8 +48,7 @@ class Adaptation:
         self.linear: Any = None
         self.after: Any = None
         if self.known.any():
-            origin = self.Xs.mean(axis=0)
-            nearest = pairwise_distances_argmin(self.Xt[self.known] - origin, self.Xs - origin)
+            nearest = _nearest(self.Xt[self.known], self.Xs)
             self.before = np.mean(self.source.labels[nearest] == self.truth[self.known])
             linear = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
             linear.fit(self.Xs, self.source.labels)
@@ -109,6 +102,21 @@ def as_proportions(domain: Domain) -> Domain:
             "so it is no histogram. Remove that row, or leave out --proportions."
         )
     return domain._replace(X=domain.X / sums)
+
+
+def _flow(source: Domain, target: Domain, components: int | None, scale: str) -> GeodesicFlowKernel:
+    Xs, Xt = _scaled(source.X, target.X, scale)
+    try:
+        with spelling(n_components="--components "):
+            return GeodesicFlowKernel(components).fit(Xs, X_target=Xt)
+    except ValueError as error:
+        raise ValueError(f"From {source.path} to {target.path}: {error}") from None
+
+
+def _nearest(rows: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """scikit-learn searches in small tiles only in C order. Otherwise its tile is a gigabyte."""
+    origin = known.mean(axis=0)
+    return pairwise_distances_argmin(*(np.subtract(X, origin, order="C") for X in (rows, known)))
 
 
 def _scaled(source: np.ndarray, target: np.ndarray, scale: str) -> tuple[np.ndarray, np.ndarray]:
