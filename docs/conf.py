@@ -38,7 +38,7 @@ def saved_picture(block, variables, settings):
 sphinx_gallery_conf = {
     "examples_dirs": "../examples",
     "gallery_dirs": "gallery",
-    "filename_pattern": r"^(?!.*office_caltech)",  # that one needs data that are not ours to ship
+    "filename_pattern": r"^(?!.*(office_caltech|ssvep_network))",  # their data are not ours
     "image_scrapers": [saved_picture],
     "within_subsection_order": "FileNameSortKey",
     "download_all_examples": False,

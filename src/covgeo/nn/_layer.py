@@ -50,7 +50,7 @@ def narrowed(result: Tensor, X: Tensor) -> Tensor:
 
 
 def congruent(frames: Tensor, matrices: Tensor) -> Tensor:
-    """F S Fᵀ, exactly symmetric. With F on the right of both, one F makes them two large products."""
+    """F S Fᵀ, exactly symmetric. Kept on the right, a single F makes two large products."""
     right = frames.mT if frames.shape[:-2].numel() > 1 else frames.reshape(frames.shape[-2:]).mT
     half = (matrices @ right).mT @ (right / 2)
     return half + half.mT
@@ -70,7 +70,7 @@ def _name(layer: nn.Module) -> str:
 
 
 def definite(result: Tensor, layer: nn.Module, advice: str) -> Tensor:
-    """`check_cone`, which is slow to start and so is kept for what a factorisation leaves in doubt."""
+    """`check_cone` is slow to start, so it is kept for what a factorisation leaves in doubt."""
     values = raw(result, mapped=True)
     condition = greatest(factor(in_double(values)).condition)
     if condition * Source("", (), precision(values)).singular_below(values.shape[-1]) < 1:
