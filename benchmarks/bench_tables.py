@@ -28,13 +28,14 @@ with Journal(STANDARD, follow=False) as journal:
 """
 
 
-def cpu_time(job):
+def timed(job, path):
+    """The least wall time and CPU time of three runs, and the result."""
     times = []
     for _ in range(3):
-        start = time.process_time()
-        result = job()
-        times.append(time.process_time() - start)
-    return min(times), result
+        wall, cpu = time.perf_counter(), time.process_time()
+        result = job(path)
+        times.append([time.perf_counter() - wall, time.process_time() - cpu])
+    return np.min(times, axis=0), result
 
 
 def sums(path):
@@ -53,16 +54,17 @@ def stored(folder):
     }
     for name, frame in frames.items():
         pyarrow.csv.write_csv(pa.table(frame), path := folder / "table.csv")
-        ours, found = cpu_time(lambda: sums(path))  # noqa: B023
-        theirs, read = cpu_time(lambda: pd.read_csv(path))  # noqa: B023
+        ours, found = timed(sums, path)
+        theirs, read = timed(pd.read_csv, path)
         np.testing.assert_allclose(found, read[NAMES].sum(), rtol=1e-9)
-        print(f"{name}: {ours:.2f} s of CPU, pandas {theirs:.2f} s, ratio {theirs / ours:.2f}")
+        for kind, own, other in zip(["wall", "CPU"], ours, theirs, strict=True):
+            print(f"{name}, {kind}: {own:.2f} s, pandas {other:.2f} s, ratio {other / own:.2f}")
 
 
 def live():
     frame = pd.DataFrame(np.random.default_rng(0).normal(50, 10, (2000, 16)), columns=NAMES)
     frame.insert(0, "time", pd.date_range("2025-01-01", periods=len(frame), freq="s"))
-    header, first, *lines = frame.round(4).to_csv(index=False).encode().splitlines(True)
+    header, first, *lines = frame.to_csv(index=False, float_format="%.4f").encode().splitlines(True)
     pipes, times = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}, []
     with subprocess.Popen([sys.executable, "-c", ECHO, *NAMES], **pipes) as process:
         os.write(process.stdin.fileno(), header + first)

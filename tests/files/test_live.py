@@ -156,6 +156,8 @@ def test_any_table_cut_into_any_pieces_gives_the_blocks_of_the_whole_file(seed, 
         ["time,a,b\n", "10:00,1.5,2\n", "10:01,,3\n", '"10:02",2.5,"4"\n'],
         ["1.5 2\n", "2.5 3\n"],
         ["Pump 7\n", "Rate,5,5\n", "a,b\n", "K,bar\n", "1.5,2\n", "2.5,3\n"],
+        ["Time,1,2\n", ",a,b\n", "10:00,1.5,2\n"],
+        ["Time,a,b\n", "Max,90,90\n", "10:00,1.5,2\n", "10:01,2.5,3\n"],
     ],
 )
 def test_a_row_is_given_before_the_next_is_waited_for(lines):

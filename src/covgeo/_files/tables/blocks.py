@@ -26,7 +26,7 @@ class Block(NamedTuple):
 
 def joined(blocks: Iterable[Block]) -> Block:
     rows, values, text, problems, times, stamps, _ = zip(*blocks, strict=True)
-    starts, by_position = np.cumsum([0, *map(len, rows)]).tolist(), {}
+    starts, by_position = np.cumsum([0, *map(len, rows)]).tolist(), dict[int, str]()
     for start, own in zip(starts, problems, strict=False):
         by_position |= {start + i: why for i, why in own.items()}
     return Block(
@@ -78,4 +78,4 @@ class Totals:
         # The tolerance allows for rows that were rounded after they were added up.
         agrees = np.abs(last - above) < 1e-4 * size
         is_most = self.rows > 5 and 2 * np.count_nonzero(agrees) > np.count_nonzero(last)
-        return is_most and bool((agrees & (size > 2 * largest)).any())
+        return bool(is_most and (agrees & (size > 2 * largest)).any())

@@ -126,7 +126,7 @@ class Spellings:
         """The numbers of these columns as `(rows, columns)`, with NaN for a gap."""
         values = self._read(block, names)
         # Cells that gave no value may prove a mark, and any live one may refute a guess.
-        failed = (names[i] for i in np.flatnonzero(np.isnan(values).any(axis=0)))
+        failed = (names[i] for i in np.flatnonzero(np.isnan(values).any(axis=0)).tolist())
         unsure = {name for name in failed if not self.census[name].proof}
         if unsure := unsure.union(self._guessed if self._source.is_live else ()):
             before = dict(self.of)

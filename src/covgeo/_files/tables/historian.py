@@ -185,7 +185,7 @@ def _in_time_order(records: Sequence[_Record]) -> tuple[list[_Record], float]:
     by_tag = defaultdict(list)
     for record in records:
         by_tag[record.tag].append(record)
-    keyed, intervals = [], []
+    keyed, intervals = list[tuple[float, bool, _Record]](), list[float]()
     for own in by_tag.values():
         if (order := time_order(np.array([each.stamp for each in own]))) is not None:
             own = [own[i] for i in order]

@@ -69,11 +69,16 @@ def first_data(rows: Sequence[Row], needs: Sequence[str]) -> Row | None:
     rows, tags = rows[:200], set(map(key, needs))
     named = (i for i, row in enumerate(rows) if _has_names(_uncommented(row, 0).cells, needs))
     if (header := next(named, None)) is not None:
-        data = rows[header + 1 :]
+        # The lines of a stacked header may have numbers too, but they have no time.
+        times = [i for i, name in enumerate(rows[header].cells) if key(name) in ("date", "time")]
+        data = [row for row in rows[header + 1 :] if count(row)]
+        if times and len(data) < 5:
+            data = [row for row in data if re.search(r"\d", "".join(row.cells[times[0] :][:1]))]
     elif not (data := [row for row in rows[1:] if tags.intersection(map(key, row.cells))]):
         data = rows[-5:]  # lines of a preamble have numbers too, but seldom five in a row
         is_nameless = all(name.startswith("column_") for name in needs)
-        is_bare = count(rows[-1 if is_nameless else 0]) >= len(needs)
+        row = rows[-1 if is_nameless else 0]
+        is_bare = count(row) >= len(needs) and not any(map(str.isalpha, _words(row).values()))
         if not is_bare and sum(2 * count(row) > len(needs) for row in data) < 5:
             return None
     return max(filter(count, reversed(data)), key=count, default=None)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -125,10 +126,10 @@ class Text(Source):
 def _one_ahead(blocks: Iterator[Cells]) -> Iterator[Cells]:
     """Split the next block while this one is used. Arrow lets go of the interpreter meanwhile."""
     with ThreadPoolExecutor(1) as pool:
-        fetch = copy_context().run, next, blocks, None
-        coming = pool.submit(*fetch)
+        fetch = partial(copy_context().run, lambda: next(blocks, None))
+        coming = pool.submit(fetch)
         while block := coming.result():
-            coming = pool.submit(*fetch)
+            coming = pool.submit(fetch)
             yield block
 
 
