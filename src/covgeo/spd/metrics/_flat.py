@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -188,7 +189,7 @@ class CholeskyMetric(FlatMetric):
     """A flat metric whose chart is a map of the Cholesky factor to a lower triangular matrix."""
 
     _layout = staticmethod(lower_layout)
-    _operations = ("cholesky",)
+    _operations: ClassVar[tuple[str, ...]] = ("cholesky",)
 
     @abstractmethod
     def _chart(self, factors: Array) -> Array: ...

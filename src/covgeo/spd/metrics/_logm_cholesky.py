@@ -8,7 +8,7 @@ from covgeo.spd.metrics._flat import CholeskyMetric
 class LogmCholesky(CholeskyMetric):
     """Invariant to scale, unlike Lin's metric, with which it is often confused."""
 
-    _operations = (*CholeskyMetric._operations, "triangular_root")
+    _operations = ("cholesky", "triangular_root")
 
     def _chart(self, factors: Array) -> Array:
         return triangular_log(factors)
