@@ -221,3 +221,21 @@ def test_piped_rows_that_come_newest_first_are_turned_round_or_refused():
     assert content_of(live(["".join(lines)], needs=["a"]), ["a"])[0].tolist() == [*range(9, 0, -1)]
     with pytest.raises(ValueError, match="newest row comes first"):
         content_of(live(lines, needs=["a"]), ["a"])
+
+
+def test_columns_that_are_matched_by_position_keep_the_marks_of_the_fit():
+    fit = stored("temp;rpm\n18,7;1.493\n19,2;1.502\n")
+    table = live(["20;1.500\n", "18,5;1.499\n"], needs=fit.features, fitted=fit.reading)
+    assert content_of(table, table.features)[1].tolist() == [[20, 1500], [18.5, 1499]]
+
+
+def test_a_repeated_header_may_differ_in_order_and_letter_case():
+    table = stored("a,b\n" + "1.5,2.5\n" * 40 + "B,A\n" + "2.5,1.5\n" * 40)
+    assert content_of(table, ["a", "b"])[1].tolist() == [[1.5, 2.5]] * 80
+
+
+@pytest.mark.parametrize("form", ["%d/%m/%Y %H:%M", "%m/%d/%Y %H:%M"])
+def test_live_dates_of_unknown_order_go_from_day_to_day(form):
+    times = pd.date_range("2025-04-01 12:00", periods=80, freq="12h").strftime(form)
+    table = live(["time,a\n", *(f"{time},1.5\n" for time in times)], needs=["a"])
+    assert set(np.diff(content_of(table, ["a"])[4])) == {43_200}

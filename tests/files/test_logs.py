@@ -91,7 +91,7 @@ def test_a_measured_duration_is_no_time():
 
 @pytest.mark.parametrize("order", [np.arange(90)[::-1], np.random.default_rng(0).permutation(90)])
 def test_rows_come_in_time_order_and_keep_their_numbers_and_problems(order, found):
-    frame = FRAME.mask(FRAME == FRAME.flow[7])
+    frame = FRAME.mask(FRAME.flow[7] == FRAME)
     block = is_the_plain_table(frame.assign(time=TIMES).iloc[order], frame)
     assert_array_equal(order[block.rows - 1], np.arange(90))
     assert block.problems[7].startswith(f"row {block.rows[7]} ")
@@ -115,6 +115,25 @@ def test_the_hour_that_daylight_saving_repeats_keeps_its_order(rng, step, jitter
     assert order is None if step == 1 else order.tolist() == [*range(89, -1, -1)]
     swapped = np.r_[60:90, 0:60]
     assert_array_equal(swapped[time_order(stamps[swapped])], np.arange(90))
+
+
+@pytest.mark.parametrize("count", [60, 900])
+def test_interleaved_parts_are_sorted_and_a_timer_that_was_reset_is_not(rng, count):
+    times = 1.7e9 + 60 * np.arange(count) + rng.uniform(-3, 3, count)
+    parts = np.concatenate([times[i::8] for i in range(8)])
+    assert_array_equal(parts[time_order(parts)], times)
+    assert time_order(np.r_[times, times + rng.uniform(0, 1, count)] - 1.7e9) is None
+
+
+def test_a_replayed_pass_gives_the_blocks_of_a_parsed_one(monkeypatch):
+    frame = FRAME.mask(FRAME.flow[7] == FRAME).assign(time=TIMES)[::-1]
+    parsed = read(frame)
+    monkeypatch.setattr("covgeo._files.tables.table.is_worth_keeping", lambda path: True)
+    table = Table("t.csv", timed=True)
+    blocks = table.blocks(NAMES, again=True)
+    np.testing.assert_equal(tuple(joined(blocks)), tuple(parsed))
+    Path("t.csv").write_text("")
+    np.testing.assert_equal(tuple(joined(table.blocks(NAMES))), tuple(parsed))
 
 
 def test_a_late_row_is_put_in_its_place_and_one_without_a_time_stays():

@@ -48,10 +48,15 @@ def _without_repeats(times: np.ndarray) -> np.ndarray:
     runs = np.split(times, starts)
     steps = np.concatenate([np.diff(run[np.isfinite(run)]) for run in runs])
     spacing = np.median(steps[steps > 0]) if (steps > 0).any() else 0
-    moved = [runs[0]]
+    moved, has_ties = [runs[0]], np.mean(steps == 0) > 0.1 if len(steps) else False
     for earlier, run in pairwise(runs):
         overlap = run[run <= earlier[-1]]
-        # Rows that only came late, or parts in another order, fill in times that were not there.
-        is_repeat = np.abs(earlier - overlap[len(overlap) // 2]).min() < 0.25 * spacing
+        # Late rows and interleaved parts also step back, but to times that were not there.
+        nearest = np.abs(earlier - overlap[len(overlap) // 2]).min()
+        is_hour = 0 <= 3600 - (earlier[-1] - run[0]) <= 2 * spacing
+        goes_beyond = max(run[0] - earlier[0], run[-1] - earlier[-1]) > spacing
+        is_timer = abs(run[0]) < 1e8 and abs(run[0] - earlier[0]) < spacing
+        is_near = nearest < 0.6 * spacing and (is_timer or (is_hour and goes_beyond))
+        is_repeat = is_near or (nearest == 0 and not has_ties)
         moved.append(np.maximum(run, moved[-1][-1]) if is_repeat else run)
     return np.concatenate(moved)

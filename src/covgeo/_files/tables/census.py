@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -108,19 +108,34 @@ class Spellings:
     """The `Spelling` of each column, from the table's own cells or else from the fit.
 
     The first rows settle most columns. For the others a stored table is read to its end, while a
-    live one goes on learning from its rows. `levels` are the means of a model's columns.
+    live one goes on learning from its rows. `levels` are the means of the columns that a model
+    `needs`, and the columns `skipped` are no measurements.
     """
 
     def __init__(
-        self, source: Source, fitted: Reading, levels: Mapping[str, float], skipped: Collection[str]
+        self,
+        source: Source,
+        fitted: Reading,
+        needs: Sequence[str],
+        levels: Sequence[float],
+        skipped: Collection[str],
     ) -> None:
-        self._source, self._fitted, self._levels = source, fitted, levels
+        self._source, self._is_alike = source, fitted.separator == source.separator
         self._surveyed, self._guessed, self.codes = set[str](), set[str](), source.reading.codes
         self.census = {name: Census(source.reading.missing) for name in source.names}
         self._candidates = [name for name in source.names if name not in skipped]
         self.of: dict[str, Spelling] = {}
         self.doubts: dict[str, str] = {}  # why a column cannot be read
-        self._learn(source.sample, list(source.names))
+        self._count(source.sample, list(source.names))
+        numeric = [name for name in self._candidates if self.census[name].is_numeric]
+        own = [source.find(name) or "" for name in needs]
+        if len(numeric) == len(needs) and (source.header is None or not any(own)):
+            own = numeric
+        # What the model knows, under this table's names. Without any, they go by position.
+        pairs = zip(own, map(fitted.spellings.get, needs), strict=True)
+        self._saved = {name: spelling for name, spelling in pairs if spelling}
+        self._levels = dict(zip(own, levels, strict=False))
+        self._conclude()
 
     def values(self, block: Cells, names: Sequence[str]) -> np.ndarray:
         """The numbers of these columns as `(rows, columns)`, with NaN for a gap."""
@@ -162,8 +177,10 @@ class Spellings:
     def _learn(self, block: Cells, names: Sequence[str]) -> None:
         known = [self.census[name].findings for name in names]
         self._count(block, names)
-        if self.of and known == [self.census[name].findings for name in names]:
-            return
+        if known != [self.census[name].findings for name in names]:
+            self._conclude()
+
+    def _conclude(self) -> None:
         self._settle()
         unsure = [name for name in self._candidates if self._is_open(name)]
         if unsure and not self._source.is_live:
@@ -196,9 +213,9 @@ class Spellings:
         numeric = (self.census[name] for name in self._candidates)
         proofs = {census.proof for census in numeric if census.proof and census.is_numeric}
         shared = proofs.pop() if len(proofs) == 1 else None
-        saved = self._fitted.spellings
+        saved = self._saved
         # The fit's marks hold for tables that are written as the fitted one was.
-        alike = self._fitted.separator == self._source.separator and all(
+        alike = self._is_alike and all(
             census.proof in (None, saved[name].decimal) or saved[name].guessed
             for name, census in self.census.items()
             if name in saved and saved[name].decimal

@@ -74,6 +74,7 @@ class Clock:
         if not (_is_whole(self._parts, first in dated) and (first in dated or not first)):
             self._parts = {}
         self.columns = [n for n in source.names if n in (*self._texts, *self._parts.values())]
+        self._latest: tuple[str, float] | None = None
         self.tick = _tick(sample[first], fitted.tick) if first and self._is_counted else None
         # A time of day alone starts again at midnight.
         is_dated = self._has_date or "year" in self._parts
@@ -134,14 +135,23 @@ class Clock:
             moment = datetime.fromisoformat(time)
             return moment.timestamp() if moment.tzinfo else (moment - _EPOCH).total_seconds()
         if not (of_day := _OF_DAY.search(time[:100])):
-            return _date(time, self.day_first) if TIME.search(time) else math.nan
+            return self._midnight(time) if TIME.search(time) else math.nan
         hour, minute, second, half, sign, *zone = of_day.groups("")
         hours = int(hour) % 12 + 12 * (half.lower() == "pm") if half else int(hour)
         ahead = 3600 * int(sign + zone[0]) + 60 * int(sign + (zone[1] or "0")) if sign else 0
         date = (time[: of_day.start()] + time[of_day.end() :]).strip(" ,_")
-        midnight = _date(date, self.day_first) if date else math.nan if self._has_date else 0
+        midnight = self._midnight(date) if date else math.nan if self._has_date else 0
         seconds = float(second.replace(",", ".") or 0)
         return midnight + 3600 * hours + 60 * int(minute) + seconds - ahead
+
+    def _midnight(self, date: str) -> float:
+        """Live dates that could be either way round take the shorter step from the one before."""
+        if self.day_first is not None or not self._source.is_live:
+            return _date(date, self.day_first)
+        before, stamp = self._latest or (date, _date(date, None))
+        stamp += min((_date(date, way) - _date(before, way) for way in (False, True)), key=abs)
+        self._latest = self._latest if math.isnan(stamp) else (date, stamp)
+        return stamp
 
     def _of_parts(self, time: str) -> float:
         try:

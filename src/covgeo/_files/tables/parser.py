@@ -207,9 +207,9 @@ class Parser:
         if all(rows.true_count for rows in accumulate(blanks, pc.and_)):
             return None
         names = (str(name).strip() for name in self._source.header or ())
-        words = pa.array([name for name in names if key(name) in self._words], pa.string())
+        words = pa.array([name.lower() for name in names if key(name) in self._words], pa.string())
         for index in _probes(width):
-            if pc.is_in(pc.ascii_trim(filled[index], " #"), words).true_count:
+            if pc.is_in(pc.utf8_lower(pc.ascii_trim(filled[index], " #")), words).true_count:
                 return None
         empty = pa.nulls(count, pa.string())
         return [empty if i is None else filled[i] for i in self._order or range(width)]

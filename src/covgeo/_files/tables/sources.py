@@ -96,11 +96,16 @@ class Source:
         return names
 
     @functools.cached_property
-    def names_by_key(self) -> dict[str, list[str]]:
+    def _names_by_key(self) -> dict[str, list[str]]:
         alike = defaultdict(list)
         for name in self.names:
             alike[key(name)].append(name)
         return alike
+
+    def find(self, name: str) -> str | None:
+        """The column of this name, if need be in another letter case or spacing."""
+        matches = [name] if name in self.names else self._names_by_key.get(key(name), [])
+        return matches[0] if len(matches) == 1 else None
 
     def column(self, block: Cells, name: str) -> Column:
         return block.columns[self.names[name]]

@@ -10,11 +10,12 @@ import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain, takewhile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +31,7 @@ from covgeo._files.tables.formats import typed_source
 from covgeo._files.tables.historian import widened
 from covgeo._files.tables.layout import is_index
 from covgeo._files.tables.reading import Reading
+from covgeo._files.tables.replay import Replay, is_worth_keeping
 from covgeo._files.tables.sources import Cells
 from covgeo._files.tables.text import Text
 
@@ -68,6 +70,7 @@ class Table:
         copy: Path | None = None,
     ) -> None:
         self.path, self._log = Path(path), log
+        self._replays: dict[tuple[str, ...], Replay] = {}
         reading, fitted = reading or Reading(), fitted or Reading()
         reading = replace(reading, missing=[*dict.fromkeys([*reading.missing, *fitted.missing])])
         if self.path != STANDARD and not self.path.exists() and not (log and log.resumes):
@@ -87,8 +90,7 @@ class Table:
             if self._is_timed:
                 self._clock.settle()
             self.unused = self._no_measurements()
-            means = {self.find(n) or n: level for n, level in zip(needs, levels, strict=False)}
-            self._spellings = Spellings(self.source, fitted, means, self.unused)
+            self._spellings = Spellings(self.source, fitted, needs, levels, self.unused)
             self.source.forget_sample()  # many tables may be open at once
         for name, census in self._spellings.census.items():
             if name not in self.time_columns and not census.is_numeric:
@@ -138,11 +140,7 @@ class Table:
         return {name: unused[name] for name in names if name in unused}
 
     def find(self, name: str) -> str | None:
-        """The column of this name, if need be in another letter case or spacing."""
-        if name in self.source.names:
-            return name
-        matches = self.source.names_by_key.get(cells.key(name), ())
-        return matches[0] if len(matches) == 1 else None
+        return self.source.find(name)
 
     def column(self, name: str) -> str:
         """As `find`, for a column that must be there."""
@@ -163,10 +161,15 @@ class Table:
             raise ValueError(f"{self.path}, {problem}. Mend or remove that row.")
         return whole.values, dict(zip(others, whole.text, strict=True))
 
-    def blocks(self, features: Sequence[str], text: Sequence[str] = ()) -> Iterator[Block]:
-        """Read the columns `features` as numbers and `text` as they are written."""
+    def blocks(
+        self, features: Sequence[str], text: Sequence[str] = (), *, again: bool = False
+    ) -> Iterator[Block]:
+        """Read the columns `features` as numbers and the others in `text` as they are written.
+
+        With `again`, the numbers are kept in a temporary file for the next call to replay.
+        """
         with self._named_errors():
-            blocks = self._in_file_order(features, text)
+            blocks = self._in_file_order(features, text, again)
             if not self._is_timed:
                 yield from blocks
             elif self._log:
@@ -176,7 +179,9 @@ class Table:
                     # Such rows are an export, which has an end to wait for.
                     yield from self._sorted(chain([block], blocks)) if is_backward else [block]
             else:
-                stamps = np.concatenate([each.stamps for each in self._in_file_order([], [])])
+                stamps = np.concatenate(
+                    [each.stamps for each in self._in_file_order(features, [], True)]
+                )
                 yield from blocks if self._clock.order(stamps) is None else self._sorted(blocks)
 
     def _sorted(self, blocks: Iterator[Block]) -> Iterator[Block]:
@@ -188,8 +193,11 @@ class Table:
         self.source.remark("The rows are out of order, and were taken in time order.", "order")
         yield from (taken(whole, order[i : i + size]) for i in range(0, len(order), size))
 
-    def _in_file_order(self, features: Sequence[str], text: Sequence[str]) -> Iterator[Block]:
-        done, totals, before = self._log.rows_done if self._log else 0, Totals(), math.nan
+    def _parsed(
+        self, features: Sequence[str]
+    ) -> Iterator[tuple[Cells, np.ndarray, dict[int, str]]]:
+        """The cells of the other columns, the values of `features`, and their faults by row."""
+        totals, used = Totals(), set(features)
         for block in self.source.blocks():
             if block.origin and block.origin.lines_done:  # by an earlier run
                 block = block.part(bisect.bisect(block.lines, block.origin.lines_done))
@@ -200,6 +208,21 @@ class Table:
             if features and totals.ends(values):
                 faults[len(values) - 1] = "it is the total of the rows above"
                 values[-1] = np.nan
+            if len(values) > cells.FEW:  # the text of the numbers need not be kept
+                pairs = zip(self.source.names, block.columns, strict=True)
+                rest = [pa.nulls(len(values)) if name in used else own for name, own in pairs]
+                block = block._replace(columns=rest)
+            yield block, values, faults
+
+    def _in_file_order(
+        self, features: Sequence[str], text: Sequence[str], again: bool
+    ) -> Iterator[Block]:
+        done, before = self._log.rows_done if self._log else 0, math.nan
+        parsed: Iterable[Any] = self._replays.pop(tuple(features), None) or self._parsed(features)
+        replay = None
+        if again and isinstance(self.source, Text) and is_worth_keeping(self.source.path):
+            parsed = (replay := Replay()).record(parsed)
+        for block, values, faults in parsed:
             problems, lines = {}, block.lines
             for i in sorted(faults):
                 line = f" (line {lines[i]})" if lines else ""
@@ -213,6 +236,7 @@ class Table:
                 position = Position(block.origin.mark, lines[-1], done, self._log.head)
             texts = [cells.texts(self.source.column(block, name)) for name in text]
             yield Block(rows, values, texts, problems, times, stamps, position)
+        self._replays = {tuple(features): replay} if replay else {}
 
     def _faults(self, block: Cells, values: np.ndarray, features: Sequence[str]) -> dict[int, str]:
         """Say why each NaN is one, and blank the rows whose cells cannot be trusted."""
