@@ -1,5 +1,6 @@
 """The one bridge from primitives to torch. Imported only once a tensor has been seen."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -75,6 +76,10 @@ class Bridge(torch.autograd.Function):
             return values[None] if axis is None else values.movedim(axis, 0)
 
         return primitive.mapped(*map(in_front, inputs, axes[1:])), 0
+
+
+# torch reads this at every call, and finding it anew is slow beside a small primitive.
+vars(Bridge.forward)["__signature__"] = inspect.signature(Bridge.forward)
 
 
 def _primal(values: Array) -> Array:

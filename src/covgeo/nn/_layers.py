@@ -1,13 +1,13 @@
 """The layers of SPDNet (Huang and Van Gool 2017), from signals to positive definite matrices."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from covgeo._arrays.checks import diagonal, first_flagged
-from covgeo._arrays.coercion import as_real, raw
+from covgeo._arrays.checks import diagonal, first_flagged, greatest, least
+from covgeo._arrays.coercion import Array, as_real, raw
 from covgeo._errors import NotPositiveDefiniteError, warn
-from covgeo._linalg.euclidean import norm
-from covgeo._linalg.factor import as_points
+from covgeo._linalg.factor import as_points, factor
 from covgeo._linalg.frechet import Spectrum, derivative
 from covgeo._linalg.scalar import at_least
 from covgeo._linalg.spectral import spectrum
@@ -154,7 +154,7 @@ class BiMap(nn.Module):
         check_input(X, (*weight.shape[:-2], self.in_features, self.in_features), weight, self)
         result = narrowed(congruent(weight.double(), matrices := symmetric_input(X)), X)
         variances = diagonal(raw(matrices, mapped=True))
-        if (variances[..., None] > _UNLIKE * variances[..., None, :]).any():
+        if greatest(variances) > _UNLIKE * least(variances):
             try:
                 advice = "Mixing has rounded the faint channels away: put SPDBatchNorm before it."
                 definite(result, self, advice)
@@ -224,22 +224,30 @@ class ReEig(nn.Module):
             Positive definite matrices.
         """
         matrices = symmetric_input(X)
-        at = spectrum(matrices, positive=False)
-        sizes = norm(values := raw(at.values, mapped=True))
-        if not sizes.all():
-            raise ValueError(
-                f"{first_flagged('X', sizes == 0)} is zero, so it has no scale for the floor."
-            )
-        if (values < self.floor * sizes[..., None]).any():
-            unit = at.values.abs().amax(-1)[..., None, None]  # which keeps the squares in range
-            floors = self.floor * unit * torch.linalg.matrix_norm(matrices / unit, keepdim=True)
-            lift = floors * torch.eye(X.shape[-1], device=X.device)
-            # max(Λ, c) = max(Λ - c, 0) + c
-            above = Spectrum(matrices - lift, at.values - floors.detach()[..., 0], at.bases)
-            matrices = derivative(at_least(0.0), above) + lift
+        if not _clears(raw(matrices, mapped=True), self.floor):
+            matrices = _raised(matrices, self.floor)
         result = narrowed(matrices, X)
         return result if self.floor > _SURVIVES else definite(result, self, "Raise the floor.")
 
     def extra_repr(self) -> str:
         """The floor, as `print(layer)` shows it."""
         return f"floor={self.floor}"
+
+
+@np.errstate(all="ignore")
+def _clears(matrices: Array, floor: float) -> bool:
+    """Whether all eigenvalues are above the floor by the bound 1 / tr X⁻¹, as they usually are."""
+    traces, squares = ((a * a).sum((-2, -1)) for a in (factor(matrices).inverse, matrices))
+    return bool(((squares > 0) & (floor * squares**0.5 * traces < 1)).all())
+
+
+def _raised(matrices: Tensor, floor: float) -> Tensor:
+    """max(Λ, c) = max(Λ - c, 0) + c, in which the floor c has a gradient like any other term."""
+    at = spectrum(matrices, positive=False)
+    units = at.values.abs().amax(-1)[..., None, None]  # which keep the squares in range
+    if (zero := raw(units, mapped=True)[..., 0, 0] == 0).any():
+        raise ValueError(f"{first_flagged('X', zero)} is zero, so it has no scale for the floor.")
+    floors = floor * units * torch.linalg.matrix_norm(matrices / units, keepdim=True)
+    lift = floors * torch.eye(matrices.shape[-1], device=matrices.device)
+    above = Spectrum(matrices - lift, at.values - floors.detach()[..., 0], at.bases)
+    return derivative(at_least(0.0), above) + lift

@@ -24,9 +24,10 @@ class OrthonormalRows(DoubleBuffers):
     def forward(self, X: Tensor) -> Tensor:
         *_, rows, columns = self.shape
         lower = torch.nn.functional.pad(self._tall(X).double().tril(), (0, columns - rows))
-        half, eye = (lower - lower.mT) / 2, torch.eye(columns, device=X.device)
-        turn = torch.linalg.solve(eye - half, (eye + half)[..., :rows])
-        return self._tall(self.base.double() @ turn).to(X.dtype)
+        # With H = (L - Lᵀ) / 2, C = (I - H)⁻¹ (I + H) = 4 (2 I - L + Lᵀ)⁻¹ - I.
+        two, base = 2 * torch.eye(columns, dtype=lower.dtype, device=X.device), self.base.double()
+        inverse = torch.linalg.inv_ex(lower.mT - lower + two).inverse
+        return self._tall((4 * base) @ inverse[..., :rows] - base[..., :rows]).to(X.dtype)
 
     def _tall(self, matrix: Tensor) -> Tensor:
         """To and from the weight's vectors as columns. A square weight is left as it is."""
