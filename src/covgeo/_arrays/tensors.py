@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch.func import debug_unwrap
 
@@ -28,10 +29,17 @@ def unwrapped(values: torch.Tensor, to_host: bool, mapped: bool = False) -> Any:
     _refuse_capture()
     # Applying a Function would always do, but takes ten times as long as this test.
     if not _is_wrapped(constant := values.detach()):
-        return constant.numpy(force=True) if to_host else constant
+        return _on_host(constant) if to_host else constant
     found: list[Any] = []
     _Unwrap.apply(values, lambda plain: found.append(unwrapped(plain, to_host)), mapped)
     return found[0]
+
+
+def _on_host(constant: torch.Tensor) -> np.ndarray:
+    array = constant.numpy(force=True)
+    # Forward mode makes zeros with no memory, and torch 2.7 converts them to arbitrary numbers.
+    memory = constant.data_ptr() - constant.storage_offset() * array.itemsize
+    return array if memory else np.zeros_like(array)
 
 
 class _Unwrap(torch.autograd.Function):
