@@ -147,6 +147,18 @@ def test_a_torn_line_is_one_unjudged_row_and_stops_no_restart(follow):
     assert written() == [*verdicts(3), "4,,4.5", "5,4.5,9"]
 
 
+def test_a_long_log_goes_on_in_the_middle_of_a_scan(follow):
+    lines = [f"10:0{i}:00,a,{i}.5\n10:0{i}:00,b,7\n" for i in range(6)]
+    add("time,tag,value\n" + "".join(lines[:3]) + lines[3][:15])
+    follow()
+    assert written() == verdicts(3)
+    add(lines[3][15:])
+    rename()
+    add("".join(lines[4:]))
+    follow()
+    assert written() == verdicts(6)
+
+
 def test_another_model_goes_on_without_the_state(follow):
     add(rows(0, 3))
     follow()

@@ -85,6 +85,10 @@ def test_a_plain_number_can_be_the_time(name, start, step):
     is_the_plain_table(FRAME.assign(**{name: (start + step * np.arange(90)).round(6)})[::-1])
 
 
+def test_a_date_that_never_changes_is_not_the_time():
+    is_the_plain_table(FRAME.assign(firmware="1.2.11", started="2025-01-01", when=TIMES))
+
+
 def test_a_measured_duration_is_no_time():
     assert read(FRAME.assign(run_time=FRAME.flow), [*NAMES, "run_time"]).stamps is None
 

@@ -270,7 +270,7 @@ def test_a_workbook_keeps_its_error_cells_ids_and_numbers_typed_as_text():
 
 def test_a_line_of_too_many_columns_is_refused():
     with pytest.raises(ValueError, match="over 250,000 columns"):
-        Table(text_of("1.5," * 3_000_000))
+        Table(text_of("1.5," * 300_000))
 
 
 def test_a_table_that_is_one_long_line_is_refused():

@@ -226,6 +226,7 @@ def test_a_column_wholly_in_doubt_is_read_as_decimals_and_that_is_said(saved):
     assert "1,234 was read as a decimal" in remarks(path)[0]
 
 
+@pytest.mark.slow
 def test_the_whole_column_settles_a_doubtful_number(saved):
     whole = ["5;7", "6;3"] * 600
     assert read_table(saved(["a;b", *whole, "1.234;2,5"])).values[-1].tolist() == [1234, 2.5]

@@ -61,10 +61,14 @@ class Clock:
         dated = {name: _halves(column) for name, column in sample.items() if _are_times(column)}
         counted = (n for n in sample if n in fitted.times or _counts_time(n, sample[n], eager))
         parts = _parts_of(sample, fitted.times, named_only=bool(dated))
-        first = given or next(chain(dated, () if _is_whole(parts) else counted), "")
+        # A start date or a version number may stand before the time, but it does not change.
+        likely = sorted(
+            dated, key=lambda n: (n not in fitted.times, not dated[n][0], -len({*sample[n]}))
+        )
+        first = given or next(chain(likely, () if _is_whole(parts) else counted), "")
         self._texts, self._is_counted = [first] * bool(first), first not in dated
         if first in dated and sum(dated[first]) == 1:
-            self._texts += [name for name in dated if dated[name] == dated[first][::-1]][:1]
+            self._texts += [name for name in likely if dated[name] == dated[first][::-1]][:1]
             self._texts.sort(key=lambda name: not dated[name][0])
         self._has_date = any(dated[name][0] for name in self._texts if name in dated)
         has_hour = any(dated[name][1] for name in self._texts if name in dated)

@@ -75,7 +75,7 @@ def first_data(rows: Sequence[Row], needs: Sequence[str]) -> Row | None:
         if times and len(data) < 5:
             data = [row for row in data if re.search(r"\d", "".join(row.cells[times[0] :][:1]))]
     elif not (data := [row for row in rows[1:] if tags.intersection(map(key, row.cells))]):
-        data = rows[-5:]  # lines of a preamble have numbers too, but seldom five in a row
+        data = list(rows[-5:])  # lines of a preamble have numbers too, but seldom five in a row
         is_nameless = all(name.startswith("column_") for name in needs)
         row = rows[-1 if is_nameless else 0]
         is_bare = count(row) >= len(needs) and not any(map(str.isalpha, _words(row).values()))

@@ -218,8 +218,8 @@ class Table:
         self, features: Sequence[str], text: Sequence[str], again: bool
     ) -> Iterator[Block]:
         done, before = self._log.rows_done if self._log else 0, math.nan
-        parsed: Iterable[Any] = self._replays.pop(tuple(features), None) or self._parsed(features)
-        replay = None
+        replay, kept = None, self._replays.pop(tuple(features), None)
+        parsed: Iterable[Any] = kept or self._parsed(features)
         if again and isinstance(self.source, Text) and is_worth_keeping(self.source.path):
             parsed = (replay := Replay()).record(parsed)
         for block, values, faults in parsed:
