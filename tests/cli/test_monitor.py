@@ -221,6 +221,16 @@ def test_a_flag_in_words_that_flips_is_an_offset_and_fails_the_check(cli, rng, w
     assert (scores(result).alarm.sum(), result.exit_code) == (0, 3)
 
 
+def test_readings_of_a_column_that_the_fit_could_not_learn_fail_the_check(
+    cli, rng, write, tmp_path
+):
+    table = plant(rng, 1020)
+    table.loc[8:999, "load"] = np.nan
+    cli("monitor", "fit", write(table[:1000]), "-o", tmp_path / "m", "--false-alarm-rate", 1e-5)
+    result = cli("monitor", "score", tmp_path / "m", write(table[1000:]), "--check")
+    assert (result.exit_code, "'load', so these are not watched" in result.stderr) == (3, True)
+
+
 def test_an_ignored_mode_passes_the_check(cli, rng, write, tmp_path):
     table = plant(rng, 2100).assign(mode=np.where(np.arange(2100) % 100 < 20, "Wash", "run"))
     table.loc[table.index % 100 < 23, "flow"] = 0

@@ -164,10 +164,12 @@ def test_gaps_in_a_short_fit_do_not_leak_into_its_threshold(rng):
 
 def test_rows_and_columns_without_readings_are_named(rng):
     X = plant(rng, 600)
-    X[:490, 4] = X[510] = np.nan
+    X[:492, 4] = X[510] = np.nan
     with pytest.warns(UserWarning, match="Too few readings to fit column 4"):
         monitor = ProcessMonitor().fit(X[:500])
-    with pytest.warns(UserWarning, match="no verdict on row 11 "):
+    with pytest.warns(
+        UserWarning, match="no verdict on row 11 |column 4, so these are not watched"
+    ):
         assert np.flatnonzero(np.isnan(monitor.score_samples(X[500:]))).tolist() == [10]
         assert monitor.predict(X[500:])[10] == -1
 
@@ -225,6 +227,7 @@ def test_rounding_that_spoils_a_sum_in_only_some_rows_stops_the_run(rng, lags):
     [
         (slice(700, 701), lambda rng, n: 999),
         (slice(700, None, 25), lambda rng, n: -3.4e38),
+        (slice(700, 760), lambda rng, n: 30 + 150 * np.hanning(n)),
         (slice(700, 800), lambda rng, n: 100 + 30 * rng.normal(size=n)),
     ],
 )

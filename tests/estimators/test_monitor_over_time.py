@@ -58,10 +58,12 @@ def test_normal_months_raise_no_offset_even_where_columns_add_up(rng, findings):
 def test_lasting_noise_becomes_an_offset(rng, findings):
     monitor, later = ProcessMonitor().fit(plant(rng, 4000)), plant(rng, 4000)
     later.iloc[:3000, 2] += 8 * rng.normal(size=3000)
-    later.iloc[3300:3320, 0] += 15
+    later.iloc[np.r_[2000:2020, 3300:3320], 0] += 15
     found = run(monitor, later)
     assert found.alarm[:1000].mean() > 0.8
     assert found.offset[1300:3000, 2].all()
+    assert found.alarm[1300:2000].mean() < 0.03
+    assert found.alarm[2000:2020].all()
     assert found.alarm[3300:3320].all()
     assert not found.offset[3300:].any()
 
@@ -87,7 +89,7 @@ def test_an_accepted_level_is_normal_and_the_old_one_is_not(rng, findings, tmp_p
     assert run(monitor, old[4500:4600]).alarm.all()
 
 
-@pytest.mark.parametrize("blips", [[], [7, 1900]])
+@pytest.mark.parametrize("blips", [[], [7, 1900], slice(500, 540)])
 def test_a_flag_that_flips_is_an_offset_and_leaves_the_score_alone(rng, findings, blips):
     X = plant(rng, 2400).assign(door=0.0)
     X.iloc[blips, -1] = 1
@@ -133,6 +135,32 @@ def test_the_hour_that_repeats_in_autumn_keeps_its_order(rng):
     assert np.flatnonzero(found != expected).tolist() == [180, 181]
 
 
+def test_a_flag_that_was_on_for_one_stretch_does_not_set_the_threshold(rng):
+    X = plant(rng, 1500).assign(pump=np.arange(1500) // 75 == 7)
+    assert (
+        ProcessMonitor().fit(X).threshold_ < 1.6 * ProcessMonitor().fit(X[list("abcd")]).threshold_
+    )
+
+
+def test_a_column_that_starts_late_is_watched(rng):
+    X = plant(rng, 1400)
+    X.iloc[:1000, 2] = np.nan
+    monitor = ProcessMonitor().fit(X[:1300])
+    assert run(monitor, X[1300:]).alarm.mean() < 0.06
+    assert run(monitor, X[1300:].assign(c=X.c + 30)).alarm.all()
+
+
+def test_rounding_that_coarsens_late_in_a_run_stops_it(rng):
+    X = plant(rng, 3000).assign(total=lambda X: X.a + X.b)
+    with pytest.raises(ValueError, match="more coarsely"):
+        run(ProcessMonitor().fit(X[:1500]), pd.concat([X[1500:2500], X[2500:].round(1)]))
+
+
+def test_a_slightly_longer_interval_keeps_the_rate_on_smooth_signals(rng, findings):
+    X = plant(rng, 40_000, 0.9).rolling(40, win_type="hann").mean().dropna()
+    assert run(ProcessMonitor().fit(X[:20_000:10]), X[20_000::14]).alarm.mean() < 0.02
+
+
 def test_another_interval_keeps_the_rate_and_is_named(rng, findings):
     X = plant(rng, 25_000, 0.9)
     monitor = ProcessMonitor().fit(X[:5000])
@@ -160,6 +188,11 @@ def test_an_ignored_mode_and_its_hold_off_are_neither_fitted_nor_judged(rng):
     assert np.mean(monitor.predict(X[3000:], modes=modes[3000:]) == -1) < 0.03
     monitor.set_params(hold_off=5)
     assert (monitor.predict(X[3000:], modes=modes[3000:])[45::200] == -1).all()
+
+
+def test_a_mode_to_ignore_that_no_row_has_is_named(rng, findings):
+    ProcessMonitor(ignore="wsah").fit(plant(rng, 200), modes="wash")
+    assert "'wsah'" in findings[0].message
 
 
 def test_too_many_columns_are_refused():

@@ -263,6 +263,12 @@ def test_a_tight_cluster_of_15_percent_ranks_first(rng, direction):
     assert set(np.argsort(-OutlierDetector().fit(X).distance(X))[:150]) == set(range(150))
 
 
+def test_a_tight_cluster_ranks_first_with_few_rows_for_each_column(rng):
+    X = gaussian(rng, 200, 30)
+    X[:30] = np.resize([0.65, -0.65], 30) + 0.05 * X[:30]  # 10.5 out, though within the range
+    assert set(np.argsort(-OutlierDetector().fit(X).distance(X))[:30]) == set(range(30))
+
+
 def test_three_gross_rows_are_found_among_twenty_of_eight_columns(rng):
     tables = rng.normal(size=(20, 20, 8))
     tables[:, :3] += 8
@@ -286,6 +292,40 @@ def test_a_code_for_missing_is_named_and_hides_no_later_fault(rng, code):
     assert "31 row(s) lie far from all the others, in column 'b': row 5, " in str(caught[0].message)
     assert detector.p_values(pd.DataFrame(fault, columns=X.columns)) < 1e-4
     assert (detector.predict(X)[4::33] == -1).all()
+
+
+@pytest.mark.parametrize(("columns", "share"), [(16, 0.03), (1, 0.4)])
+def test_codes_in_most_rows_or_in_much_of_a_column_hide_no_fault(rng, columns, share):
+    X = gaussian(rng, 2000, 16)
+    X[:, :columns][rng.random((2000, columns)) < share] = -999
+    assert OutlierDetector().fit(X).p_values(10 * np.eye(16)).max() < 1e-3
+
+
+@pytest.mark.parametrize("shape", [np.hanning(60), np.cos(np.arange(60.0) ** 2)])
+def test_an_upset_without_a_gap_to_the_normal_rows_hides_no_fault(rng, shape):
+    X = gaussian(rng, 2000, 4)
+    X[900:960, 1] += 60 * shape
+    assert OutlierDetector(false_alarm_rate=0.01).fit(X).predict([[0, 8, 0, 0]]) == -1
+
+
+def test_a_table_that_is_sorted_by_a_heavy_tailed_column_keeps_the_rate(rng):
+    X, new = np.split(rng.standard_t(2, (24_000, 2)), [4000])
+    detector = OutlierDetector(false_alarm_rate=0.01).fit(X[X[:, 0].argsort()])
+    assert np.mean(detector.predict(new) == -1) < 0.015
+
+
+@pytest.mark.parametrize("join", ["merge", "partial_fit"])
+def test_a_part_that_is_all_code_is_left_out_of_a_joined_fit(rng, join):
+    detector, part = OutlierDetector().fit(gaussian(rng, 3000, 3)), gaussian(rng, 300, 3)
+    part[:, 0] = -999
+    with pytest.warns(UserWarning) as caught:
+        joined = (
+            detector._merged(OutlierDetector().fit(part))
+            if join == "merge"
+            else detector.partial_fit(part)
+        )
+        assert joined.predict([[10, 0, 0]]) == -1
+    assert "A part of 300 row(s) lies far" in str(caught[-1].message)
 
 
 def test_rows_with_gaps_take_part_in_the_fit(rng):

@@ -266,8 +266,10 @@ def accept(
 
 
 def _adjust(monitor: Any, ignore: list[str] | None, **settings: object) -> None:
+    from covgeo.estimators._engine import ignored_modes
+
     given = {name: value for name, value in settings.items() if value is not None}
-    monitor.set_params(ignore=[*monitor.ignore, *(ignore or ())], **given)
+    monitor.set_params(ignore=[*ignored_modes(monitor), *(ignore or ())], **given)
 
 
 def _with(by: str | None, exclude: list[str] | None) -> list[str]:

@@ -14,6 +14,7 @@ __all__ = ["CALM", "Episode", "Verdicts"]
 merged = OutlierDetector._merged
 sample_of, fit_sample = OutlierDetector._sample_of, OutlierDetector._fit_sample
 judge, check_rounding = OutlierDetector._judge, OutlierDetector._check_rounding
+ignored_modes = ProcessMonitor._ignored_modes
 check_width = RowEstimator._check_width
 advance, checkpoint, restore = Stream._advance, Stream._checkpoint, Stream._restore
 

@@ -82,7 +82,9 @@ def fit(
 
 def accept(monitor: ProcessMonitor, source: Matched, by: str | None) -> list[dict[str, Any]]:
     """Move the monitor to the level of a table's last day, and say how far each column moved."""
-    run = _whole(source, by, mode_spelling([*(monitor.modes_ or []), *monitor.ignore]))
+    run = _whole(
+        source, by, mode_spelling([*(monitor.modes_ or []), *engine.ignored_modes(monitor)])
+    )
     names, before = names_of(monitor), engine.centres(monitor)
     rows = pd.DataFrame(run.values, columns=getattr(monitor, "feature_names_in_", None))
     monitor.accept(rows, modes=run.modes if by else None)

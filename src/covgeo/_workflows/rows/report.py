@@ -15,7 +15,7 @@ from covgeo._workflows.rows.matching import Matched
 _log = logging.getLogger("covgeo")
 # These say what was done, and the result is right. Any other kind is shown as a warning.
 _REMARKS = {"reading", "order", "restart", "far", "constant", "gaps", "offset", "serial"}
-_UNCLEAR = {"dead", "lost", "offset", "unjudged"}  # which fail `--check`, as a flagged row does
+_UNCLEAR = {"dead", "lost", "offset", "unjudged", "unwatched"}  # which fail `--check`
 _FINDINGS_KEPT, _PROBLEMS_KEPT = 100, 10
 
 

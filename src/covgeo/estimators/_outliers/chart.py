@@ -5,6 +5,7 @@ its squared distance that a steady offset would explain counts twice: that part 
 freedom for each column, and not for each cell.
 """
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -92,23 +93,22 @@ class ControlChart:
         return np.minimum(np.maximum(cells, -1e100), 1e100)
 
     def squares(self, cells: np.ndarray) -> np.ndarray:
-        """The squared score of each window, then each column's share of it."""
+        """The squared score of each window, then each used column's share of it."""
         measured = self._gaussian.measure(cells, np.vecmat)
-        result = np.zeros((len(cells), 1 + len(self.used)))
-        result[:, 0] = self._gaussian.as_if_complete(measured)
-        result[:, 1:][:, self.used] = self._blame(measured.white, np.isnan(cells)) * result[:, :1]
-        return result
+        squares = self._gaussian.as_if_complete(measured)[:, None]
+        return np.concatenate([squares, self._blame(measured.white, np.isnan(cells)) * squares], 1)
 
     def smoothed(self, squares: np.ndarray, last: np.ndarray | None) -> np.ndarray:
         """`last` is the result for the window before these, or None at the start of a run."""
         if self.smoothing is None:
             return squares
         if last is None:
-            last = self.median * np.r_[1, self.used / self.columns][: squares.shape[1]]
+            last = self.median * np.r_[1, np.ones(self.columns) / self.columns][: squares.shape[1]]
         cap, memory = _CAP * self.median + _TINY, 1 - self.smoothing
         capped = squares * (cap / np.maximum(squares[:, :1], cap))
         return lfilter([self.smoothing], [1, -memory], capped, axis=0, zi=memory * last[None])[0]
 
+    @cached_property
     def stiffness(self) -> np.ndarray:
         """What noise of deviation 1 in each column adds to the score, in quadrature."""
         gaussian, stiffness = self._gaussian, np.zeros(len(self.used))

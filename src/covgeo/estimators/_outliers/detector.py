@@ -359,7 +359,7 @@ class OutlierDetector(OutlierMixin, RowEstimator):
             return self._noted(extended(fit, self._sample, self._fitted_with, self._names))
         if self._sample:
             later = fitted(self._sample, self._fitted_with, self._names)[0]
-            return self._noted(pooled(fit, later, self._fitted_with) if fit else later)
+            return self._noted(pooled(fit, later, self._fitted_with, self._names) if fit else later)
         assert fit
         return fit
 
@@ -448,7 +448,7 @@ class OutlierDetector(OutlierMixin, RowEstimator):
             if ours != (theirs := settings[1][name]):
                 raise ValueError(f"Cannot merge detectors whose {name} differ: {ours}, {theirs}.")
         merged = copy.copy(self)
-        merged._take(pooled(self._fit, other._fit, self._fitted_with))
+        merged._take(pooled(self._fit, other._fit, self._fitted_with, self._names))
         return merged
 
     def _sample_of(

@@ -9,7 +9,6 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from covgeo._arrays.coercion import EPSILON
-from covgeo._findings import note
 from covgeo._linalg.gaussians import deviations, lengths
 from covgeo._linalg.packed import packed
 from covgeo._runtime.pool import serial
@@ -30,12 +29,13 @@ from covgeo.estimators._outliers.gaussian import (
     estimated,
     held_out_squares,
     inverse_factor,
+    with_rare_columns,
 )
 from covgeo.estimators._outliers.mcd import LEFT_OUT, corrected, robust_support
 from covgeo.estimators._outliers.reservoir import Sample
 from covgeo.estimators._outliers.resolution import steps_of
-from covgeo.estimators._outliers.rows import far_finding, listed
-from covgeo.estimators._outliers.trimming import Units, culprits, robust_units, trimmed
+from covgeo.estimators._outliers.rows import listed, note_columns, note_far
+from covgeo.estimators._outliers.trimming import Units, culprits, robust_units, strays, trimmed
 
 _CORE = 0.75  # of the rows. Any larger group than the rest is a part of what is normal
 _MEASURABLE = 40  # rows, from which a threshold is measured on them
@@ -114,13 +114,15 @@ def fitted(sample: Sample, settings: Any, names: Sequence[str] | None) -> tuple[
     rows, weights = sample.rows, sample.weights * sample.scale
     if len(empty := np.flatnonzero(np.isnan(rows).all(axis=0))):
         raise ValueError(f"There is no reading to fit in {listed(empty, names)}. Leave that out.")
-    units = robust_units(rows)
+    classical = settings.calibration == "gaussian" and not settings.robust
+    stray = (
+        np.zeros(rows.shape, bool) if classical or len(rows) < _MEASURABLE else strays(rows, _CORE)
+    )
+    units = robust_units(rows := np.where(stray, np.nan, rows))
     cells = units.standard(rows)
     measures = _measures(settings.calibration, rows, weights) and cells.size > 0
     kept, far = _chosen(cells, units, settings, measures)
-    if far.any():
-        blamed = np.flatnonzero(units.unit)[culprits(cells, kept, far)]
-        note(far_finding(sample.numbers[far], blamed, names, sample.scale))
+    note_far(sample.numbers, stray, far, culprits(cells, units, kept, far), names, sample.scale)
 
     shrinkage = settings.shrinkage
     if settings.calibration != "gaussian" and weights[kept].sum() < _FEW * cells.shape[1]:
@@ -137,35 +139,38 @@ def fitted(sample: Sample, settings: Any, names: Sequence[str] | None) -> tuple[
         wider = corrected(narrow, np.nan_to_num(np.nanvar(rows[~far], axis=0)))
         lacking = lacking + (wider - narrow) * (moments.count - 1)
     distinct = repeats.united(moments, repeats.fingerprints(filled, None))
-    fit = Fit(moments, lacking, distinct, not kept.all(), steps_of(rows[~far]))
+    fit = Fit(moments, lacking, distinct, not kept.all() or stray.any(), steps_of(rows[~far]))
     fit = _shrunk(fit, shrinkage, filled, weights[kept])
     if measures:
         distances = _held_out(cells[~far], weights[~far] * kept[~far], fit.shrinkage, has_tail)
         distances *= _relief(fit)
         fit = replace(fit, held_out=_evenly(distances, weights[~far], len(distances)))
-    return fit, kept
+    return fit, kept & ~stray.any(axis=1)
 
 
 def extended(earlier: Fit, sample: Sample, settings: Any, names: Sequence[str] | None) -> Fit:
     """A fit with more rows. If they are too few to vouch for one another, it judges them."""
     rows, weights = sample.rows, sample.weights
     if len(rows) >= _MEASURABLE + 10 * rows.shape[1] and not np.isnan(rows).all(axis=0).any():
-        return pooled(earlier, fitted(sample, settings, names)[0], settings)
+        return pooled(earlier, fitted(sample, settings, names)[0], settings, names)
     gaussian = earlier.gaussian
     if settings.calibration != "gaussian":
         measured = gaussian.measure(rows)
-        if (far := earlier.p_values(measured, False) < 1e-6).any():
-            blamed = gaussian.drops(rows, measured.white)[far].argmax(axis=1)
-            note(far_finding(sample.numbers[far], blamed, names))
+        far = earlier.p_values(measured, False) < 1e-6
+        blamed = gaussian.drops(rows, measured.white)[far].argmax(axis=1)
+        note_far(sample.numbers, np.zeros((len(rows), 0), bool), far, blamed, names)
         rows, weights = rows[~far], weights[~far]
     centred, lacking = completed(rows - gaussian.mean, weights, gaussian.upper)
     rows = np.where(np.isnan(rows), gaussian.mean + centred, rows)
     later = Fit(Moments().update(rows, weights), lacking, repeats.fingerprints(rows, None))
-    return pooled(earlier, later, settings)
+    return pooled(earlier, later, settings, names)
 
 
-def pooled(first: Fit, second: Fit, settings: Any) -> Fit:
+def pooled(first: Fit, second: Fit, settings: Any, names: Sequence[str] | None) -> Fit:
     """The fit to the rows of both. Its Gaussian is exact, and its threshold is carried over."""
+    small, large = sorted([first, second], key=lambda part: part.moments.count)
+    if settings.calibration != "gaussian" and _is_far(small, large, names):
+        return large
     moments = first.moments + second.moments
     fit = Fit(
         moments,
@@ -182,6 +187,23 @@ def pooled(first: Fit, second: Fit, settings: Any) -> Fit:
     distances = np.concatenate([own * _stretch(part, fit) for part, own in parts])
     weights = np.concatenate([np.full(len(own), p.moments.count / len(own)) for p, own in parts])
     return replace(fit, held_out=_evenly(distances, weights, min(len(distances), 2**15)))
+
+
+def _is_far(part: Fit, rest: Fit, names: Sequence[str] | None) -> bool:
+    """Whether a fit to all the rows would leave this part out. If so, that is noted."""
+    count = part.moments.count
+    if not 0 < count < (1 - _CORE) * (count + rest.moments.count) or rest.held_out is None:
+        return False
+    mean = np.where(rest.covariance.diagonal() > 0, part.moments.mean, np.nan)[None]
+    measured = rest.gaussian.measure(mean)
+    if not measured.squares[0] > (3 * rest.law.threshold(0.001)) ** 2:
+        return False
+    message = (
+        f"A part of {count:,.0f} row(s) lies far from all the others, in {{columns}}. It is kept "
+        "out of the fit, and such rows will be flagged."
+    )
+    note_columns("far", message, [rest.gaussian.drops(mean, measured.white).argmax()], names)
+    return True
 
 
 def _stretch(part: Fit, whole: Fit) -> float:
@@ -284,12 +306,15 @@ def _held_out(
 ) -> np.ndarray:
     overall = np.nan_to_num(np.nanvar(cells, axis=0))
 
-    def fit(weights: np.ndarray) -> Gaussian:
+    def estimate(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         mean, covariance = estimated(cells, weights, shrinkage)
-        # A rare flag may vary in one fold alone. To the whole fit it is no constant.
-        covariance += np.diag(np.where(covariance.diagonal() < 1e-12, overall, 0.0))
-        return Gaussian(mean, corrected(covariance, overall) if has_tail else covariance)
+        return mean, corrected(covariance, overall) if has_tail else covariance
 
+    def fit(weights: np.ndarray) -> Gaussian:
+        mean, covariance = estimate(weights)
+        return Gaussian(mean, with_rare_columns(covariance, whole))
+
+    whole = estimate(weights)[1]
     return np.sqrt(held_out_squares(cells, weights, fit, _RUNS))
 
 

@@ -159,6 +159,15 @@ def held_out_squares(
     return squares
 
 
+def with_rare_columns(covariance: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """A fold's covariance, mended where a column such as a rare flag varies in another fold alone.
+
+    To the `whole` fit that column is no constant.
+    """
+    rare = covariance.diagonal() < whole.diagonal() / 100
+    return np.where(rare | rare[:, None], whole * (rare & rare[:, None]), covariance)
+
+
 def completed(
     deviations: np.ndarray, weights: np.ndarray, upper: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ import numpy as np
 from covgeo._arrays.times import seconds, time_order
 from covgeo._findings import Finding, listening, note
 
-_SLACK = 1.5
+_SLACK = 1.15  # smooth signals that come a seventh more slowly double their false alarms
 _ANOTHER = 20  # irregular steps in a row, which are another interval and no pause
 _BACKWARD = 5  # steps back in a row, which no late row or change of the clocks explains
 
@@ -60,7 +60,7 @@ def breaks(steps: np.ndarray, usual: np.ndarray | None) -> np.ndarray:
 
 class Intervals:
     def __init__(self, usual: np.ndarray | None) -> None:
-        self._usual = usual
+        self._usual, self._interval = usual, np.nan if usual is None else usual[1]
         self.state: dict[str, Any] = {"last": np.full(1, np.nan), "broken": 0, "back": 0}
         self._told = False
 
@@ -79,12 +79,12 @@ class Intervals:
                     "These rows arrive newest first, so they cannot be scored as they come. Sort "
                     "them by time, or score them all at once, as a named file or with predict."
                 )
-            if state["broken"] == 1:
+            if state["broken"] == 1 and not 0 <= steps[row] <= 1.5 * self._interval:
                 pauses.append(row)
-            elif state["broken"] == _ANOTHER and self._usual is not None and not self._told:
+            elif state["broken"] == _ANOTHER and self._interval > 0 and not self._told:
                 self._told = True
                 message = (
-                    f"By {{rows}}, the interval is {steps[row] / self._usual[1]:.3g} times that of "
+                    f"By {{rows}}, the interval is {steps[row] / self._interval:.3g} times that of "
                     "the fit. Each row is judged without those before it, which finds less. Fit on "
                     "rows of this interval."
                 )

@@ -1,5 +1,6 @@
 """What may change for good in a process, its level and its noise, from a day of hourly medians."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ _DAY = 86_400  # seconds
 _FARTHEST = 1e6  # deviations. Rounding in a level further out would spill into the other columns
 _LEAST = 2.0  # the least distance, in deviations, that counts as an offset
 _NAMED = 20  # columns in one offset
-_LOUD = 2.0  # times the usual squared score, from which lasting noise counts as an offset
+_LOUD = 1.5  # times the usual squared score, from which an hour is noisy
 
 
 class LevelFit(NamedTuple):
@@ -66,7 +67,7 @@ def _cycle(rows: np.ndarray) -> float:
 def shift_of(rows: np.ndarray, fit: LevelFit) -> tuple[np.ndarray, np.ndarray]:
     """How far the level of these rows is from the fitted one, and the columns that stand off."""
     level = MovingLevel(fit._replace(hours=np.zeros_like(fit.hours)))
-    level.restore(level.state | {"hours": level.middle(rows)[None]})
+    level.restore(level.state | {"hours": level.summary(rows)[None]})
     return level._value, level._off
 
 
@@ -76,15 +77,15 @@ class _Hourly:
     _value: np.ndarray
     _off: np.ndarray
 
-    def __init__(self, fit: LevelFit, hours: np.ndarray) -> None:
+    def __init__(self, fit: LevelFit, hours: np.ndarray, width: int) -> None:
         self._fit = fit
-        self.restore({"hours": hours, "pending": hours[:0], "count": 0})
+        self.restore({"hours": hours, "pending": np.empty((0, width)), "count": 0})
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.state = state
+        raise NotImplementedError
 
-    def middle(self, rows: np.ndarray) -> np.ndarray:
-        return np.median(rows, axis=0)
+    def summary(self, rows: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
 
     def follow(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The value and the mask of the columns that stand off, as they were before each row."""
@@ -99,7 +100,7 @@ class _Hourly:
             pending = np.concatenate([self.state["pending"], rows[span][-count % stride :: stride]])
             self.state |= {"pending": pending, "count": count + span.stop - start}
             if self.state["count"] == hour:
-                hours = np.vstack([self.state["hours"][1:], self.middle(pending)])
+                hours = np.vstack([self.state["hours"][1:], self.summary(pending)])
                 self.restore({"hours": hours, "pending": pending[:0], "count": 0})
             start = span.stop
         return values, off
@@ -114,7 +115,7 @@ class MovingLevel(_Hourly):
 
     def __init__(self, fit: LevelFit) -> None:
         self._gaussian = Gaussian(fit.median, fit.covariance)
-        super().__init__(fit, fit.hours)
+        super().__init__(fit, fit.hours, len(fit.median))
 
     def restore(self, state: dict[str, Any]) -> None:
         self.state, self._white = state, np.median(state["hours"], axis=0)
@@ -129,22 +130,39 @@ class MovingLevel(_Hourly):
             worst = self._gaussian.drops(level, measured.white).argmax()
             self._off[worst], level[0, worst] = True, np.nan
 
-    def middle(self, rows: np.ndarray) -> np.ndarray:
+    def summary(self, rows: np.ndarray) -> np.ndarray:
         """The whitened median of some rows. A gap is taken to be at the present level."""
         white = self._gaussian.measure(rows.clip(-_FARTHEST, _FARTHEST) - self._value).white
         return self._white + np.median(white, axis=0)
 
 
 class Noise(_Hourly):
-    """Takes `squares`, and gives how many times their `usual` size they have come to be."""
+    """Takes windows. Gives a divisor for their squared scores, and the columns too noisy to count.
 
-    def __init__(self, fit: LevelFit, usual: float, columns: int) -> None:
-        self._usual = max(usual, 1.0)
-        super().__init__(fit, np.zeros((HOURS, 1 + columns)))
+    `squares` gives windows their squared score and each column's share, and `usual` is its median.
+    An hour is summed up as its median over the usual one, and then 1 for each column to blame.
+    """
+
+    def __init__(
+        self, fit: LevelFit, squares: Callable[[np.ndarray], np.ndarray], usual: float, cells: int
+    ) -> None:
+        self._squares, self._usual = squares, max(usual, 1)
+        super().__init__(fit, np.zeros((HOURS, 1 + len(fit.median))), cells)
 
     def restore(self, state: dict[str, Any]) -> None:
         self.state, hours = state, state["hours"]
         # A new level makes half a day loud, which is no noise. And a quiet hour ends it at once.
-        lasting = np.minimum(np.sort(hours, axis=0)[HOURS // 4], hours[-1])
-        self._value = np.maximum(lasting[:1] / self._usual, 1.0)
-        self._off = (lasting[1:] > lasting[1:].max() / 2) & (self._value > _LOUD)
+        lasting = min(np.sort(hours[:, 0])[HOURS // 4], hours[-1, 0])
+        self._value = np.clip([lasting], 1, _LOUD)
+        self._off = hours[-3:, 1:].any(axis=0) & (lasting > _LOUD)
+
+    def summary(self, rows: np.ndarray) -> np.ndarray:
+        typical = np.median(self._squares(rows), axis=0) / self._usual
+        loudness, loud = typical[0], np.zeros_like(self._off)
+        # Blame the columns one by one until the others are quiet, but only when that may be needed.
+        matters = np.mean(self.state["hours"][:, 0] > _LOUD) > 0.6
+        while matters and typical[0] > _LOUD and loud.sum() < _NAMED and typical[1:].any():
+            loud[typical[1:].argmax()] = True
+            quiet = np.where(np.resize(loud, rows.shape[1]), np.nan, rows)
+            typical = np.median(self._squares(quiet), axis=0) / self._usual
+        return np.r_[loudness, loud]

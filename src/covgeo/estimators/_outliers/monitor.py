@@ -10,6 +10,7 @@ from sklearn.base import OutlierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from covgeo._arrays.coercion import ArrayLike
+from covgeo._findings import Finding, note
 from covgeo.estimators._base import fields, fits, updates
 from covgeo.estimators._outliers.chart import ChartFit, ControlChart
 from covgeo.estimators._outliers.intervals import breaks, in_time_order, stamps_of, usual_steps
@@ -23,8 +24,12 @@ Labels = ArrayLike | None
 
 
 def _with_fixed_level(state: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 knew no moving level, and its scores are those of one that stays put."""
-    charts = [fit | {"steps": np.nan, "level": None} for fit in state["fitted"]["fits"]]
+    """Version 1 knew no moving level, and measured a constant in a tiny unit."""
+    charts = []
+    for fit in state["fitted"]["fits"]:
+        unit, used = fit["unit"].copy(), np.flatnonzero(~np.isnan(fit["unit"]))
+        unit[used[fit["covariance"].diagonal()[: len(used)] < 1e-12]] = np.inf
+        charts.append(fit | {"unit": unit, "steps": np.nan, "level": None})
     return state | {"fitted": state["fitted"] | {"fits": charts}}
 
 
@@ -159,6 +164,8 @@ class ProcessMonitor(OutlierMixin, RowEstimator):
             present = np.flatnonzero(~np.isnan(rows).all(axis=1) & ~ignored)
             runs = {None: present} if modes is None else rows_by_mode(labels, present)
             self.modes_ = None if modes is None else list(map(str, runs))
+            for mode in set(self._ignored_modes()) - set(labels):
+                note(Finding("mode", f"No row is in the mode {mode!r}, which is to be ignored."))
             self._steps = usual_steps(stamps)
             apart = breaks(np.diff(stamps, prepend=np.nan), self._steps)
             interval = self.interval_ if self._in_seconds else None
@@ -377,9 +384,14 @@ class ProcessMonitor(OutlierMixin, RowEstimator):
             raise ValueError(f"This monitor was fitted with {fitted} modes=.")
         return np.array([None] * count if modes is None else as_text(modes, count), object)
 
-    def _ignored_modes(self) -> set[str]:
-        ignore = set(as_text(np.ravel(np.array(self.ignore, object)), np.size(self.ignore)))
-        if ignore and self.modes_ is None:
+    def _ignored_modes(self) -> list[str]:
+        given = (
+            list(self.ignore)
+            if np.iterable(self.ignore) and not isinstance(self.ignore, str)
+            else [self.ignore]
+        )
+        ignore = as_text(given, len(given))
+        if ignore and getattr(self, "modes_", ()) is None:
             raise ValueError("To ignore a mode, the monitor must be fitted with modes.")
         if not isinstance(self.hold_off, Integral) or self.hold_off < 0:
             raise ValueError(f"hold_off must be a number of rows, not {self.hold_off!r}.")

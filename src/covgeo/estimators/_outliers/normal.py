@@ -8,17 +8,24 @@ from covgeo._arrays.memory import check_fits
 from covgeo._findings import Finding, note
 from covgeo._runtime.pool import serial
 from covgeo.estimators._outliers.chart import ChartFit, ControlChart, of_windows, windows
-from covgeo.estimators._outliers.gaussian import FOLDS, Gaussian, estimated, held_out_squares
+from covgeo.estimators._outliers.gaussian import (
+    FOLDS,
+    Gaussian,
+    estimated,
+    held_out_squares,
+    with_rare_columns,
+)
 from covgeo.estimators._outliers.level import fit_level, shift_of
 from covgeo.estimators._outliers.resolution import steps_of
-from covgeo.estimators._outliers.rows import far_finding, listed, note_columns
-from covgeo.estimators._outliers.trimming import culprits, robust_units, trimmed
+from covgeo.estimators._outliers.rows import listed, note_columns, note_far
+from covgeo.estimators._outliers.trimming import culprits, robust_units, strays, trimmed
 
 FEWEST = 2 * FOLDS
 _ROWS_PER_CELL = 2.5  # below which a fit shrinks: four folds of five then have two rows for a cell
 _MOST_CELLS = 4000  # in a window
 _CORE = 0.85  # of the rows. A state that takes more than the rest, such as idling, is normal
 _RARE = 0.002  # of the rows. A column that changes more seldom is a constant with exceptions
+_RARE_FLAG = 0.025  # the same for a flag, which would set the threshold all by itself
 _DRIFT_SHARE = 1 / 3  # of a column's variance, in the means of its fifths
 _DRIFT_ROOM = 20  # the deviation of a drifting column's level, in deviations of the column
 
@@ -33,19 +40,19 @@ def fit_chart(
     names: Sequence[str] | None,
 ) -> ChartFit:
     """Fit the rows with the indices `own`. A run ends at any other row, and before one `apart`."""
-    used = _watched(X[own], names)
-    own = own[~np.isnan(X[own][:, used]).all(axis=1)]
-    own = own[~_far(X[own][:, used], own, np.flatnonzero(used), names)]
+    used = _watched(X[own], lags, names)
+    given = np.where(used, X[own], np.nan)
+    given, own = _without_far_rows(given, own, names)
     centre, unit = np.full((2, len(used)), np.nan)
-    centre[used], unit[used] = _units(X[own][:, used])
+    centre[used], unit[used] = _units(given[:, used])
     note_columns(
         "constant",
-        "The normal rows are constant in {columns}. A change there will be reported as an offset, "
-        "outside the score.",
+        "The normal rows are constant, or nearly so, in {columns}. A change there will be reported "
+        "as an offset, outside the score.",
         np.flatnonzero(np.isinf(unit)),
         names,
     )
-    rows = (X[own][:, used] - centre[used]) / unit[used]
+    rows = (given[:, used] - centre[used]) / unit[used]
     lags = _possible_lags(len(rows), rows.shape[1], lags)
     shrinkage = "oas" if len(rows) < _ROWS_PER_CELL * rows.shape[1] else 0.0
     single = Gaussian(*estimated(rows, np.ones(len(rows)), shrinkage))
@@ -57,7 +64,7 @@ def fit_chart(
     drifting = np.zeros(len(used), bool)
     drifting[used] = _drifts(rows - shifts)
     mean, covariance, held_out = _cross_fitted(cells, drifting[used], shrinkage)
-    steps = steps_of(X[own])
+    steps = steps_of(given)
     return ChartFit(centre, unit, drifting, mean, covariance, held_out, steps, level._asdict())
 
 
@@ -81,12 +88,12 @@ def moved(chart: ControlChart, rows: np.ndarray, names: Sequence[str] | None) ->
     return fit._replace(centre=centre, level=level._replace(hours=0 * level.hours)._asdict())
 
 
-def _watched(rows: np.ndarray, names: Sequence[str] | None) -> np.ndarray:
+def _watched(rows: np.ndarray, lags: int, names: Sequence[str] | None) -> np.ndarray:
     readings = np.count_nonzero(~np.isnan(rows), axis=0)
-    used = readings >= max(len(rows) / 4, FEWEST)
+    used = readings >= max(min(len(rows) / 4, 5 * (lags + 1) * len(readings)), FEWEST)
     if not used.any():
         raise ValueError(
-            f"A fit needs a column with at least {FEWEST} readings, in a quarter of the rows. "
+            f"A fit needs a column with at least {FEWEST} readings. "
             f"The fullest has {readings.max()} sample(s)."
         )
     message = "Too few readings to fit {columns}, left unwatched."
@@ -94,23 +101,25 @@ def _watched(rows: np.ndarray, names: Sequence[str] | None) -> np.ndarray:
     return used
 
 
-def _far(
-    rows: np.ndarray, numbers: np.ndarray, columns: np.ndarray, names: Sequence[str] | None
-) -> np.ndarray:
-    """The mask of the rows that are far from all the others, which are noted."""
-    units = robust_units(rows)
-    if not (cells := units.standard(rows)).size or len(rows) < 2 * FEWEST:
-        return np.zeros(len(rows), bool)
-    _, kept, far = trimmed(cells, units.ties, _CORE)
-    if far.any():
-        note(far_finding(numbers[far], columns[units.unit > 0][culprits(cells, kept, far)], names))
-    return far
+def _without_far_rows(
+    rows: np.ndarray, numbers: np.ndarray, names: Sequence[str] | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and their numbers, less the empty ones and those far from all others."""
+    rows, numbers = (each[~np.isnan(rows).all(axis=1)] for each in (rows, numbers))
+    stray, far = strays(rows, _CORE) & (len(rows) >= 2 * FEWEST), np.zeros(len(rows), bool)
+    units = robust_units(rows := np.where(stray, np.nan, rows))
+    if (cells := units.standard(rows)).size and len(rows) >= 2 * FEWEST:
+        _, kept, far = trimmed(cells, units.ties, _CORE, timed=True)
+        note_far(numbers, stray, far, culprits(cells, units, kept, far), names)
+    return rows[stay := ~far & ~np.isnan(rows).all(axis=1)], numbers[stay]
 
 
 def _units(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each column's median and deviation, which is infinite for a constant."""
     centre, unit, _ = robust_units(rows)  # in which the squares stay in range
-    varies = (unit > 0) & (np.mean(np.abs(rows - centre) > 0, axis=0) > _RARE)
+    changes = np.abs(rows - centre) > 0
+    is_flag = ((np.abs(rows - centre) == unit) == changes).all(axis=0)
+    varies = (unit > 0) & (changes.mean(axis=0) > np.where(is_flag, _RARE_FLAG, _RARE))
     unit[~varies] = np.inf
     unit[varies] *= np.nanstd((rows - centre)[:, varies] / unit[varies], axis=0)
     return centre, unit
@@ -156,11 +165,9 @@ def _cross_fitted(
     variances = np.nanvar(cells[:, :columns], axis=0)
     room = np.kron(np.ones((copies, copies)), np.diag(drifting * variances * _DRIFT_ROOM**2))
 
-    def fit(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def fit(weights: np.ndarray) -> Gaussian:
         mean, covariance = estimated(cells, weights, shrinkage)
-        # A rare flag may vary in one fold alone. To the whole fit it is no constant.
-        rare = np.where(covariance.diagonal() < 1e-9, np.tile(variances, copies), 0.0)
-        return mean, covariance + np.diag(rare) + room
+        return of_windows(mean, with_rare_columns(covariance, whole) + room, columns)
 
-    every = np.ones(len(cells))
-    return *fit(every), held_out_squares(cells, every, lambda w: of_windows(*fit(w), columns))
+    mean, whole = estimated(cells, every := np.ones(len(cells)), shrinkage)
+    return mean, whole + room, held_out_squares(cells, every, fit)

@@ -102,18 +102,23 @@ def note_columns(
         note(Finding(kind, message, named(columns, names), rows))
 
 
-def far_finding(
-    rows: np.ndarray, culprits: np.ndarray, names: Sequence[str] | None, scale: float = 1.0
-) -> Finding:
-    """Of rows counted from 0, each with its column most to blame. Each stands for `scale` rows."""
-    columns = [column for column, _ in Counter(culprits.tolist()).most_common()]
-    count, first = round(len(rows) * scale), (rows[:_ROWS_NAMED] + 1).tolist()
-    return Finding(
-        "far",
+def note_far(
+    numbers: np.ndarray,
+    stray: np.ndarray,
+    far: np.ndarray,
+    culprits: np.ndarray,
+    names: Sequence[str] | None,
+    scale: float = 1.0,
+) -> None:
+    """Note the rows that are `far` or have a `stray` cell. Each stands for `scale` rows."""
+    if not len(rows := numbers[far | stray.any(axis=1)]):
+        return
+    blamed = Counter([*culprits.tolist(), *stray.nonzero()[1].tolist()])
+    columns, count = [column for column, _ in blamed.most_common()], round(len(rows) * scale)
+    message = (
         f"{'About ' * (scale > 1)}{count:,} row(s) lie far from all the others, in "
         f"{listed(columns, names)}: {{rows}}. They are kept out of the fit, and such rows will be "
-        "flagged.",
-        named(columns, names),
-        tuple(first),
-        count,
+        "flagged."
     )
+    first = tuple((rows[:_ROWS_NAMED] + 1).tolist())
+    note(Finding("far", message, named(columns, names), first, count))

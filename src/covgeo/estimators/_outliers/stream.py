@@ -166,8 +166,8 @@ class Stream:
             last[column] = rows[-1]
         self.state["last_offset"] = last
         message = (
-            "From {rows}, there is an offset from the fitted level in {columns}. If the new level "
-            "is right, accept it."
+            "From {rows}, there is an offset from the fitted level in {columns}. If that is the "
+            "new normal, accept the level, or fit again if the noise has grown."
         )
         for row, columns in sorted(onsets.items()):
             note_columns("offset", message, columns, self._names, row)

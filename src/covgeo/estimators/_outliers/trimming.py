@@ -17,6 +17,8 @@ from covgeo.estimators._outliers.mcd import LEFT_OUT
 
 _STEPS = 3  # of concentration
 _DIRECTIONS = 64  # rows that are asked where a cluster lies: one of 10% is missed once in 800 fits
+_UPSET = 5  # rows that an excursion lasts, and times the usual distance that it reaches
+_STRAY = 5  # the factor by which a stray cell is further out than the one before it
 _REACH = 0.75  # interquartile ranges. From 0.5 to 1, ADBench's outliers rank about equally well
 
 
@@ -43,7 +45,8 @@ def robust_units(rows: np.ndarray) -> Units:
     """
     centre, unit, ties = np.zeros((3, rows.shape[1]))
     for j, column in enumerate(rows.T):
-        ordered = np.sort(column[~np.isnan(column)])
+        if not len(ordered := np.sort(column[~np.isnan(column)])):
+            continue
         centre[j] = ordered[len(ordered) // 2]
         steps = np.abs(ordered - centre[j])
         # A step under this share of the value is the rounding of a long sum.
@@ -53,13 +56,35 @@ def robust_units(rows: np.ndarray) -> Units:
     return Units(centre, unit, ties[unit > 0])
 
 
+def strays(rows: np.ndarray, core: float) -> np.ndarray:
+    """The mask of the cells that are far from the rest of their column, if those spoil many rows.
+
+    A code for "missing" in 3% of each of 16 columns leaves no core of rows to trim down to. Such
+    cells lie beyond a wide empty stretch, and are either few or all the same. But 0 in many rows is
+    how an idle machine reads.
+    """
+    centre, unit, _ = robust_units(rows)
+    found = np.zeros(rows.shape, bool)
+    for j in np.flatnonzero(unit):
+        with np.errstate(over="ignore"):
+            sizes = (np.abs(rows[:, j] - centre[j]) / unit[j]).clip(5, 1e100)
+        ordered = np.sort(sizes[~np.isnan(sizes)])
+        for edge in ordered[:-1][ordered[1:] > _STRAY * ordered[:-1]][::-1]:
+            values = rows[sizes > edge, j]
+            if len(values) <= (1 - core) * len(ordered) or values.min() == values.max() != 0:
+                found[:, j] = sizes > edge
+    return found & (found.any(axis=1).mean() > 0.8 * (1 - core))
+
+
 class Trimmed(NamedTuple):
     gaussian: Gaussian  # in standard units
     kept: np.ndarray  # the mask of the rows that fit it
     far: np.ndarray  # and of those that are far from all the others
 
 
-def trimmed(cells: np.ndarray, ties: np.ndarray, core: float | np.ndarray) -> Trimmed:
+def trimmed(
+    cells: np.ndarray, ties: np.ndarray, core: float | np.ndarray, *, timed: bool = False
+) -> Trimmed:
     """Trim rows in standard units. `core` is the share that is taken to be normal, or its mask."""
     if isinstance(core, np.ndarray):
         kept, usual = core, 0.5
@@ -75,14 +100,30 @@ def trimmed(cells: np.ndarray, ties: np.ndarray, core: float | np.ndarray) -> Tr
         reach = max(gaussian_reach, high * (high / max(low, high / 100, 1e-9)) ** _REACH)
         kept = squares <= max(reach, np.quantile(squares, core))
         gaussian, squares = _fitted(cells, kept, ties)
-    far = squares > fence(np.sqrt(squares), usual) ** 2
+    sizes = _with_upsets(np.sqrt(squares), kept, usual, timed)
+    far = sizes > fence(sizes, usual)
     return Trimmed(gaussian, kept & ~far, far)
 
 
-def culprits(cells: np.ndarray, kept: np.ndarray, far: np.ndarray) -> np.ndarray:
+def _with_upsets(distances: np.ndarray, kept: np.ndarray, usual: float, timed: bool) -> np.ndarray:
+    """Give each row of an upset the distance of its peak, however smoothly it got there."""
+    inside = ~kept
+    inside[1:-1] |= inside[:-2] & inside[2:]
+    starts = np.flatnonzero(~inside | np.r_[True, ~inside[:-1]])
+    lengths, peaks = np.diff(starts, append=len(kept)), np.maximum.reduceat(distances, starts)
+    upsets = np.add.reduceat(~kept, starts) >= _UPSET
+    upsets &= peaks > _UPSET * np.quantile(distances, usual)
+    upsets[[0, -1]] &= timed  # a table that is sorted by a column has that column's tails there
+    return np.where(upsets.repeat(lengths), peaks.repeat(lengths), distances)
+
+
+def culprits(cells: np.ndarray, units: Units, kept: np.ndarray, far: np.ndarray) -> np.ndarray:
     """The column most to blame for each far row."""
+    if not far.any():
+        return np.empty(0, int)
     gaussian = Gaussian(*estimated(cells, kept.astype(float), 0.01))
-    return gaussian.drops(cells[far], gaussian.measure(cells[far]).white).argmax(axis=1)
+    drops = gaussian.drops(cells[far], gaussian.measure(cells[far]).white)
+    return np.flatnonzero(units.unit)[drops.argmax(axis=1)]
 
 
 def _fitted(cells: np.ndarray, kept: np.ndarray, ties: np.ndarray) -> tuple[Gaussian, np.ndarray]:
@@ -104,7 +145,7 @@ def _outlyingness(cells: np.ndarray, ties: np.ndarray) -> np.ndarray:
     """
     cells = np.nan_to_num(cells)
     plain = np.vecdot(cells, cells)
-    if len(cells) < 10 * cells.shape[1]:  # then each row has a direction to itself
+    if len(cells) < 3 * cells.shape[1]:
         return plain
     cells = cells.clip(-30, 30)
     gaussian, _ = _fitted(cells, np.ones(len(cells), bool), ties)
@@ -112,5 +153,6 @@ def _outlyingness(cells: np.ndarray, ties: np.ndarray) -> np.ndarray:
     some = np.random.default_rng(0).permutation(len(cells))[: TILE // _DIRECTIONS]
     along = white @ white[some[:_DIRECTIONS]].T
     along = np.abs(along - np.median(along[some], axis=0))
+    along[some[:_DIRECTIONS], np.arange(along.shape[1])] = 0  # any row is far along its own
     projected = np.square((along / np.median(along[some], axis=0).clip(1e-9)).max(axis=1))
     return np.maximum(*(each / max(np.median(each), 1e-9) for each in (plain, projected)))

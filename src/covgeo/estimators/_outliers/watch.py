@@ -8,12 +8,13 @@ import numpy as np
 from covgeo.estimators._outliers.chart import ControlChart, windows
 from covgeo.estimators._outliers.level import MovingLevel, Noise
 from covgeo.estimators._outliers.resolution import ENOUGH, refuse_coarser
+from covgeo.estimators._outliers.rows import note_columns
 from covgeo.estimators._outliers.silence import streaks
 
 # The score hardly sees where a drifting column sits, and the level takes half a day to move. So
 # such a column stands off as soon as it has been so many deviations out for so many rows.
 _BAND, _LASTING = 20, 5
-_REVIEWS = ENOUGH, 10 * ENOUGH  # the numbers of rows at which a run's rounding is looked at
+_STRETCH = 200  # rows
 
 
 class Watch:
@@ -22,13 +23,19 @@ class Watch:
         self._rate, self._names, fit = rate, names, chart.fit
         self.followers: list[MovingLevel | Noise] = []
         if level := chart.level:
-            self.followers = [MovingLevel(level), Noise(level, chart.median, len(fit.unit))]
+            self.followers = [
+                MovingLevel(level),
+                Noise(level, chart.squares, chart.median, len(fit.mean)),
+            ]
         self._constant = np.isinf(fit.unit)
         # A constant is no reading to judge a row by, unless there is nothing else.
         varies = np.isfinite(fit.unit)
         self._telling = varies if varies.any() else chart.used
+        self._filled = np.r_[True, chart.used]
+        self._unwatched = ~chart.used  # and not yet reported
         self._band = np.where(fit.drifting[chart.used], _BAND, np.inf)
-        self._first = np.empty((0, 1 + len(fit.unit)))  # squared scores, and their rows
+        self._recent, self._waiting = list[np.ndarray](), ENOUGH  # squared scores, and their rows
+        self._unsmoothed = max(self.threshold, np.sqrt(np.quantile(fit.held_out, 1 - rate)))
         self.state: dict[str, Any] = {"outside": np.zeros(chart.columns)}
         self.restart()
 
@@ -46,25 +53,27 @@ class Watch:
         judged = ~np.isnan(rows[:, self._telling]).all(axis=1)
         cells, rows = windows(standard, apart, chart.lags)[judged], rows[judged]
         offset = self._constant & (np.abs(rows - chart.fit.centre) > 1e-7 * abs(chart.fit.centre))
+        result = np.zeros((len(rows), 1 + rows.shape[1]))
         if not len(rows):
-            return judged, np.empty((0, 1 + rows.shape[1])), offset
+            return judged, result, offset
         if self.followers:
             squares, off = self._about_level(cells)
-            noise, loud = self.followers[1].follow(squares)
-            squares /= noise
-            offset |= loud
             offset[:, chart.used] |= off
         else:
             squares = chart.squares(cells)
         self._review(rows, squares[:, 0])
-        squares = chart.smoothed(squares, state["last"])
+        result[:, self._filled] = squares = chart.smoothed(squares, state["last"])
         state["last"] = squares[-1]
-        return judged, squares, offset
+        return judged, result, offset
 
     def _about_level(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         chart, newest = self.chart, cells[:, : self.chart.columns]
         shifts, off = self.followers[0].follow(newest)
-        squares = chart.squares(cells - np.concatenate([shifts] * (chart.lags + 1), axis=1))
+        shifts = np.concatenate([shifts] * (chart.lags + 1), axis=1)
+        noise, loud = self.followers[1].follow(cells - shifts)
+        if loud.any():
+            cells = np.where(np.tile(loud, chart.lags + 1), np.nan, cells)
+        squares = chart.squares(cells - shifts)
         # A row that is back at the fitted level is neither new nor off, though the level lags.
         if (doubted := np.flatnonzero(off.any(axis=1))).size:
             fitted, bar = chart.squares(cells[doubted]), self.threshold**2
@@ -74,15 +83,19 @@ class Watch:
             )
         outside = streaks(np.abs(newest) > self._band, self.state["outside"], np.isnan(newest))
         self.state["outside"] = outside[-1]
-        return squares, off | (outside >= _LASTING)
+        return squares / noise, off | loud | (outside >= _LASTING)
 
     def _review(self, rows: np.ndarray, squares: np.ndarray) -> None:
-        if (before := len(self._first)) >= _REVIEWS[-1]:
-            return
-        self._first = np.vstack([self._first, np.column_stack([squares, rows])])[: _REVIEWS[-1]]
-        for count in _REVIEWS:
-            if before < count <= len(self._first):
-                first, chart = self._first[:count], self.chart
-                bar = max(self.threshold, np.sqrt(np.quantile(chart.fit.held_out, 1 - self._rate)))
-                judged = first[:, 1:], first[:, 0], bar, self._rate
-                refuse_coarser(*judged, chart.fit.steps, chart.stiffness(), self._names)
+        """Look at the rounding of a run's first rows, and then of each stretch of `_STRETCH`."""
+        if self._unwatched.any() and (read := self._unwatched & ~np.isnan(rows).all(axis=0)).any():
+            self._unwatched &= ~read
+            message = "The fit had too few readings of {columns}, so these are not watched."
+            note_columns("unwatched", message, np.flatnonzero(read), self._names)
+        self._recent.append(np.column_stack([squares, rows]))
+        self._waiting -= len(rows)
+        while self._waiting <= 0:
+            recent = np.concatenate(self._recent)
+            due, later = np.split(recent, [len(recent) + self._waiting])
+            self._recent, self._waiting = [later], self._waiting + _STRETCH
+            judged = due[:, 1:], due[:, 0], self._unsmoothed, self._rate
+            refuse_coarser(*judged, self.chart.fit.steps, self.chart.stiffness, self._names)
