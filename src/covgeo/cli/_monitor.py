@@ -184,7 +184,8 @@ def score(
 
     with ExitStack() as stack:
         stack.enter_context(listening(report.hear))
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        if not (model and table):
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         if model:
             monitor = matching.saved(model, ProcessMonitor, "`covgeo monitor fit`")
         else:

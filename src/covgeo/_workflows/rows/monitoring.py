@@ -67,7 +67,7 @@ class Monitoring:
         self._episodes: list[dict[str, Any]] = []
         self._latest: dict[str, Any] = {"episode": 0}
         self._closes: int | None = None  # the count of rows at which it ends, unless it goes on
-        self._count = self._ignored = self._begun = 0
+        self._count = self._ignored = self._first = 0  # the last is an episode's number
         self._offsets, self._unseen = np.zeros(len(source.features), int), Counter[str]()
         report.use([source], {source.table.column(by): "the mode"} if by else {})
 
@@ -138,7 +138,8 @@ class Monitoring:
         }
 
     def headline(self) -> str:
-        detail = f", in {counted(self._begun, 'episode')}"
+        episodes = self._first and self._latest["episode"] - self._first + 1
+        detail = f", in {counted(episodes, 'episode')}"
         if columns := int(np.sum(self._offsets > 0)):
             detail += f", and an offset in {counted(columns, 'column')}"
         return self._report.headline("alarm", self._rate, detail, self._ignored)
@@ -187,11 +188,14 @@ class Monitoring:
                     "columns": list(map(self._name, columns)),
                 }
                 self._episodes += [self._latest] * self._keep
-                self._begun, self._closes = self._begun + 1, end
+                self._closes = end
                 self._say("Episode {episode} starts at {start}. Most to blame: {blamed}.")
             last = {"end_row": self._place(end + 1)[0], "end": self._time(end)}
             self._latest |= last | {"alarms": alarms, "peak": peak}
-            self._closes = end + 1 + engine.CALM
+            self._closes, self._first = (
+                end + 1 + engine.CALM,
+                self._first or self._latest["episode"],
+            )
             numbers[max(start - self._count, 0) :] = self._latest["episode"]
         if self._closes is not None and self._count + len(numbers) >= self._closes:
             self._close()

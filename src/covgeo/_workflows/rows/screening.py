@@ -61,9 +61,10 @@ class Screening:
 
     def fit(self) -> None:
         engine.check_width(self._detector, len(self._features))
+        again = len(self._tables) == 1 and not self._client  # which spares parsing it twice
         whole: Any = None
         ends = [0]
-        for _, sample in self._each(functools.partial(_sample, self._detector)):
+        for _, sample in self._each(functools.partial(_sample, self._detector, again)):
             whole = whole + sample if whole else sample
             ends.append(whole.seen)
 
@@ -166,9 +167,9 @@ def _on_worker(work: Callable[..., Iterable[Any]], *task: Any) -> tuple[list[Any
         return list(work(*task)), findings
 
 
-def _sample(detector: OutlierDetector, source: Matched, number: int) -> Iterator[Any]:
+def _sample(detector: OutlierDetector, again: bool, source: Matched, number: int) -> Iterator[Any]:
     def samples() -> Iterator[Any]:
-        for block in source.table.blocks(source.features):
+        for block in source.table.blocks(source.features, again=again):
             yield engine.sample_of(
                 detector, block.values, None, number * _APART + int(block.rows[0]) - 1
             )

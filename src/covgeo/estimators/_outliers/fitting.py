@@ -29,6 +29,7 @@ from covgeo.estimators._outliers.gaussian import (
     estimated,
     held_out_squares,
     inverse_factor,
+    mostly_tied,
     with_rare_columns,
 )
 from covgeo.estimators._outliers.mcd import LEFT_OUT, corrected, robust_support
@@ -139,7 +140,7 @@ def fitted(sample: Sample, settings: Any, names: Sequence[str] | None) -> tuple[
         wider = corrected(narrow, np.nan_to_num(np.nanvar(rows[~far], axis=0)))
         lacking = lacking + (wider - narrow) * (moments.count - 1)
     distinct = repeats.united(moments, repeats.fingerprints(filled, None))
-    fit = Fit(moments, lacking, distinct, not kept.all() or stray.any(), steps_of(rows[~far]))
+    fit = Fit(moments, lacking, distinct, bool(stray.any() or not kept.all()), steps_of(rows[~far]))
     fit = _shrunk(fit, shrinkage, filled, weights[kept])
     if measures:
         distances = _held_out(cells[~far], weights[~far] * kept[~far], fit.shrinkage, has_tail)
@@ -202,7 +203,7 @@ def _is_far(part: Fit, rest: Fit, names: Sequence[str] | None) -> bool:
         f"A part of {count:,.0f} row(s) lies far from all the others, in {{columns}}. It is kept "
         "out of the fit, and such rows will be flagged."
     )
-    note_columns("far", message, [rest.gaussian.drops(mean, measured.white).argmax()], names)
+    note_columns("far", message, rest.gaussian.drops(mean, measured.white).argmax(axis=1), names)
     return True
 
 
@@ -312,9 +313,9 @@ def _held_out(
 
     def fit(weights: np.ndarray) -> Gaussian:
         mean, covariance = estimate(weights)
-        return Gaussian(mean, with_rare_columns(covariance, whole))
+        return Gaussian(mean, with_rare_columns(covariance, whole, tied))
 
-    whole = estimate(weights)[1]
+    whole, tied = estimate(weights)[1], mostly_tied(cells)
     return np.sqrt(held_out_squares(cells, weights, fit, _RUNS))
 
 

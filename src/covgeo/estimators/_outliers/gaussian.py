@@ -159,12 +159,17 @@ def held_out_squares(
     return squares
 
 
-def with_rare_columns(covariance: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    """A fold's covariance, mended where a column such as a rare flag varies in another fold alone.
+def mostly_tied(cells: np.ndarray) -> np.ndarray:
+    """The mask of the columns that seldom leave their median, as a flag does."""
+    return np.mean(np.abs(cells) > 0, axis=0) < 0.2
 
-    To the `whole` fit that column is no constant.
+
+def with_rare_columns(covariance: np.ndarray, whole: np.ndarray, tied: np.ndarray) -> np.ndarray:
+    """A fold's covariance, mended where a `tied` column varies mostly in the rows held out.
+
+    To the `whole` fit, those values are no surprise.
     """
-    rare = covariance.diagonal() < whole.diagonal() / 100
+    rare = tied & (covariance.diagonal() < whole.diagonal() / 2)
     return np.where(rare | rare[:, None], whole * (rare & rare[:, None]), covariance)
 
 

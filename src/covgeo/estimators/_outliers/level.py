@@ -74,6 +74,7 @@ def shift_of(rows: np.ndarray, fit: LevelFit) -> tuple[np.ndarray, np.ndarray]:
 class _Hourly:
     """Follows one run. After each hour, `restore` sets a `_value` and the columns `_off`."""
 
+    state: dict[str, Any]
     _value: np.ndarray
     _off: np.ndarray
 

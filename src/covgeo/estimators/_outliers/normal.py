@@ -13,6 +13,7 @@ from covgeo.estimators._outliers.gaussian import (
     Gaussian,
     estimated,
     held_out_squares,
+    mostly_tied,
     with_rare_columns,
 )
 from covgeo.estimators._outliers.level import fit_level, shift_of
@@ -63,7 +64,7 @@ def fit_chart(
     cells -= np.tile(shifts, lags + 1)
     drifting = np.zeros(len(used), bool)
     drifting[used] = _drifts(rows - shifts)
-    mean, covariance, held_out = _cross_fitted(cells, drifting[used], shrinkage)
+    mean, covariance, held_out = _cross_fitted(cells, drifting[used], mostly_tied(rows), shrinkage)
     steps = steps_of(given)
     return ChartFit(centre, unit, drifting, mean, covariance, held_out, steps, level._asdict())
 
@@ -154,7 +155,7 @@ def _drifts(rows: np.ndarray) -> np.ndarray:
 
 
 def _cross_fitted(
-    cells: np.ndarray, drifting: np.ndarray, shrinkage: float | str
+    cells: np.ndarray, drifting: np.ndarray, tied: np.ndarray, shrinkage: float | str
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The mean and covariance of all windows, and each fifth's squared scores from the others.
 
@@ -167,7 +168,9 @@ def _cross_fitted(
 
     def fit(weights: np.ndarray) -> Gaussian:
         mean, covariance = estimated(cells, weights, shrinkage)
-        return of_windows(mean, with_rare_columns(covariance, whole) + room, columns)
+        return of_windows(
+            mean, with_rare_columns(covariance, whole, np.tile(tied, copies)) + room, columns
+        )
 
     mean, whole = estimated(cells, every := np.ones(len(cells)), shrinkage)
     return mean, whole + room, held_out_squares(cells, every, fit)
