@@ -178,3 +178,17 @@ def test_reeig_has_first_and_second_derivatives_whether_or_not_it_bites(spectrum
 def test_misused_bands_and_domains_say_why(call, words, X):
     with pytest.raises(ValueError, match=words):
         call(X)
+
+
+def test_the_code_for_other_devices_gives_the_same_training(X, monkeypatch):
+    def train():
+        layer, given = layer_of(dispersion=True), X.clone().requires_grad_()
+        layer(given, DOMAIN)
+        found = nn.ReEig(0.3)(nn.BiMap(3, 2, bands=2).double()(layer(given[:5], DOMAIN[:5])))
+        found = found + layer(given[1:4], DOMAIN[1:4]).mean()  # one domain has a single sample
+        (gradient,) = torch.autograd.grad(found.square().sum(), given)
+        return found, gradient * X, layer.running_mean, layer.running_var
+
+    expected = train()
+    monkeypatch.setattr("covgeo._arrays.coercion._HOST_DEVICES", set())
+    torch.testing.assert_close(train(), expected, rtol=1e-6, atol=1e-8)

@@ -233,3 +233,8 @@ def test_a_compiled_network_gives_the_eager_results_and_tracing_is_refused(signa
     for capture in torch.jit.trace, torch.export.export:
         with pytest.raises(NotImplementedError, match="cannot be traced or exported"):
             capture(model.eval(), (X,))
+
+
+def test_reeig_raises_negative_eigenvalues_too(rng, path):
+    X = torch.tensor(with_spectrum(rng, [[-3, 4], [-4, -3], [3, 4]]))
+    assert_allclose(torch.linalg.eigvalsh(nn.ReEig(0.01)(X)), [[0.05, 4], [0.05, 0.05], [3, 4]])

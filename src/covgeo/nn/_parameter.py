@@ -16,6 +16,7 @@ class SPDParameter(nn.Module):
 
     Examples
     --------
+    >>> import torch
     >>> layer = nn.Module()
     >>> layer.weight = nn.Parameter(torch.eye(3))
     >>> _ = nn.utils.parametrize.register_parametrization(layer, "weight", SPDParameter())

@@ -64,7 +64,7 @@ class LargeMarginMetric(LearnedMetric):
     Examples
     --------
     >>> X = [[0, 0], [0, 9], [1, 1], [1, 8]]
-    >>> metric = LargeMarginMetric().fit(X, [0, 0, 1, 1])
+    >>> metric = LargeMarginMetric(2).fit(X, [0, 0, 1, 1])
     >>> Z = metric.transform(X)
     >>> ((Z - Z[0]) ** 2).sum(axis=1) < metric.threshold_
     array([ True,  True, False, False])
