@@ -37,8 +37,8 @@ class NotPositiveDefiniteError(ValueError):
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
-    """Warn at the first line outside covgeo and its NumPy decorators, however deep the call."""
-    frame, level, inside = sys._getframe(), 1, ("covgeo.", "numpy.")
+    """Warn at the first line outside covgeo and its decorators, however deep the call."""
+    frame, level, inside = sys._getframe(), 1, ("covgeo.", "numpy.", "contextlib")
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(inside):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
