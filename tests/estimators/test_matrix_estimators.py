@@ -157,8 +157,8 @@ def test_recenter_whitens_known_groups_by_their_old_mean_and_new_ones_by_their_o
     assert_allclose(model.transform(X[:1], ["a"]), whitened[:1])
     with pytest.raises(ValueError, match="Group c has 1 sample"):
         model.transform(X[:1], ["c"])
-    with pytest.warns(UserWarning, match="one new group"):
-        assert_allclose(model.transform(X[8:]), whitened[8:])
+    with pytest.raises(ValueError, match="set adapt=True"):
+        model.transform(X[8:])
 
 
 def test_kmeans_finds_the_classes_and_ends_at_a_fixed_point(metric, rng):

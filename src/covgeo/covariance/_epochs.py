@@ -13,6 +13,7 @@ from covgeo._arrays.coercion import (
     as_float64,
     as_numbers,
     in_double,
+    namespace,
     precision,
     raw,
     to_numpy,
@@ -107,9 +108,9 @@ def sensor_kinds(epochs: Epochs) -> np.ndarray:
     variances = []
     for block in _spread(epochs.blocks):
         some = _spread(raw(block, mapped=True).reshape(-1, *block.shape[-2:]))
-        signals = to_numpy(in_double(some[..., :: 1 + some.shape[-1] // 256]))
-        variances.append((signals - signals[..., :1]).var(axis=-1))
-    return kinds_by_size(np.concatenate(variances))
+        signals = in_double(some[..., :: 1 + some.shape[-1] // 256])
+        variances.append(namespace(signals).var(signals - signals[..., :1], axis=-1))
+    return kinds_by_size(namespace(signals).concat(variances))
 
 
 def _spread(items: Any) -> Any:

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from covgeo._arrays.coercion import Array, namespace, to_numpy
+
 _BRAIN = ("meg", "eeg", "csd", "seeg", "ecog", "dbs", "fnirs")
 
 # EDF, BDF, GDF, XDF and CSV files call every channel EEG, so the names have to tell.
@@ -80,10 +82,12 @@ def is_trigger(name: str) -> bool:
     return bool(_TRIGGER.match(bare)) and not _ABOUT_TRIGGER.search(bare.replace("_type", ""))
 
 
-def kinds_by_size(variances: np.ndarray) -> np.ndarray:
+def kinds_by_size(variances: Array) -> np.ndarray:
     """A number for each channel's kind, guessed from wide gaps between `variances` `(N, n)`."""
-    typical = np.sort(variances, axis=0)[len(variances) // 2]
-    live = typical > _FLAT * typical.max()
-    levels = np.sort(typical[live])
-    gaps = np.where(levels[1:] < _MAGNETIC, _MAGNETIC_GAP, _UNIT_GAP)
-    return np.searchsorted(levels[1:][levels[1:] / gaps > levels[:-1]], typical, side="right")
+    xp = namespace(variances)
+    typical = xp.sort(variances, axis=0)[len(variances) // 2]
+    levels = xp.sort(typical[typical > _FLAT * typical.max()])
+    gaps = xp.where(levels[1:] < _MAGNETIC, _MAGNETIC_GAP, _UNIT_GAP)
+    if not len(steps := levels[1:][levels[1:] / gaps > levels[:-1]]):
+        return np.zeros(len(typical), int)  # with no copy from a device
+    return np.searchsorted(to_numpy(steps), to_numpy(typical), side="right")
