@@ -12,6 +12,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import covgeo
 from covgeo.estimators import OutlierDetector
+from covgeo.estimators._engine import screen_of
 
 lost_rank_is_fine = pytest.mark.filterwarnings("ignore:The covariance has rank")
 pytestmark = pytest.mark.filterwarnings("ignore:.*lie far from all")
@@ -427,7 +428,7 @@ def test_a_row_with_gaps_scores_as_under_a_fit_to_the_columns_that_it_has(rng):
     X, new = (np.column_stack([each, each[:, 1]]) for each in (X, new))  # and one is a copy
     new[rng.random(new.shape) < 0.3] = np.nan
     new[0] = np.nan
-    distances, p_values, blamed = classical().fit(X)._judge(new, training=False)
+    distances, p_values, blamed = screen_of(classical().fit(X)).judge(new, training=False)
     assert np.isnan([distances[0], p_values[0]]).all()
     for row, distance, p_value, column in list(zip(new, distances, p_values, blamed, strict=True))[
         1:

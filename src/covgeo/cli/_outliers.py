@@ -77,12 +77,15 @@ def command(
     """Find the rows of a table that do not fit the others, and the column most to blame."""
     # Arrow's own allocator holds on to finished Parquet pages. Arrow reads this when pandas loads.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    from covgeo._files import models
     from covgeo._files.atomic import identity, replacing
     from covgeo._files.results import write_columns
     from covgeo._files.streams import STANDARD, is_piped
     from covgeo._files.tables import Reading
     from covgeo._workflows.rows import demos, matching
     from covgeo._workflows.rows.report import Report
+    from covgeo._workflows.rows.screening import Screening
+    from covgeo.estimators._engine import Screen, screen_of
 
     reading, report = Reading(encoding, decimal, header, sheet, missing or ()), Report()
     tables = tables or ([STANDARD] if model != STANDARD and is_piped() else [])
@@ -97,30 +100,29 @@ def command(
     with ExitStack() as stack:
         stack.enter_context(listening(report.hear))
         tables = tables or [demos.wine(Path(stack.enter_context(tempfile.TemporaryDirectory())))]
-        if not model:
-            sources = matching.to_fit(tables, reading, include or [], exclude or [])
-        # Only now, so that a bad file is refused without waiting for scikit-learn to load.
-        from covgeo._files import models
-        from covgeo._workflows.rows.screening import Screening
-        from covgeo.estimators import OutlierDetector
-
+        rate = {} if false_alarm_rate is None else {"false_alarm_rate": false_alarm_rate}
         if model:
-            detector = matching.saved(model, OutlierDetector, "--save")
+            from covgeo.estimators import OutlierDetector
+
+            detector = matching.saved(model, OutlierDetector, "--save").set_params(**rate)
             same = calibration in (None, detector.calibration, detector.calibration_)
             if shrinkage or include or save or not same or robust > detector.robust:
                 raise ValueError(
                     "--model scores without fitting, so it cannot go with --robust, --shrinkage, "
                     "--calibration, --include or --save."
                 )
+            screen = screen_of(detector)
             sources = [matching.to_score(each, reading, detector, exclude or []) for each in tables]
         else:
-            detector = OutlierDetector(
-                robust, shrinkage=_amount(shrinkage), calibration=calibration or "auto"
+            screen = Screen(
+                robust,
+                rate.get("false_alarm_rate", 0.05),
+                _amount(shrinkage),
+                calibration or "auto",
             )
-        if false_alarm_rate is not None:
-            detector.set_params(false_alarm_rate=false_alarm_rate)
+            sources = matching.to_fit(tables, reading, include or [], exclude or [])
         client = stack.enter_context(connected(scheduler))
-        job = Screening(detector, sources, report, client, top=top, draw=bool(plot))
+        job = Screening(screen, sources, report, client, top=top, draw=bool(plot))
         if not model:
             job.fit()
         if output:  # which stays a draft until all else has succeeded
@@ -131,7 +133,7 @@ def command(
             with figure_file(plot, (11, 5)) as figure:
                 job.draw(figure)
         if save:
-            models.save(detector, save)
+            models.save(job.detector(), save)
     if as_json:
         print_json(job.summary())
     else:

@@ -1,48 +1,59 @@
-"""What the workflows may use of `estimators`, beyond its public names."""
+"""What the workflows may use of `estimators`, beyond its public names. It loads no estimator."""
 
 from typing import Any
 
 import numpy as np
 
-from covgeo.estimators._outliers.detector import OutlierDetector
-from covgeo.estimators._outliers.monitor import ProcessMonitor
-from covgeo.estimators._outliers.rows import RowEstimator
+from covgeo.estimators._outliers.screen import Screen
 from covgeo.estimators._outliers.stream import CALM, Episode, Stream, Verdicts
 
-__all__ = ["CALM", "Episode", "Verdicts"]
+__all__ = ["CALM", "Episode", "Screen", "Verdicts"]
 
-merged = OutlierDetector._merged
-sample_of, fit_sample = OutlierDetector._sample_of, OutlierDetector._fit_sample
-judge, check_rounding = OutlierDetector._judge, OutlierDetector._check_rounding
-ignored_modes = ProcessMonitor._ignored_modes
-check_width = RowEstimator._check_width
 advance, checkpoint, restore = Stream._advance, Stream._checkpoint, Stream._restore
 
 
-def reading_of(model: RowEstimator) -> dict[str, Any] | None:
+def merged(first: Any, second: Any) -> Any:
+    return first._merged(second)
+
+
+def screen_of(detector: Any) -> Screen:
+    return detector._screen(detector._fit)
+
+
+def detector_of(screen: Screen) -> Any:
+    from covgeo.estimators import OutlierDetector
+
+    settings = dict(vars(screen))
+    fit, names = settings.pop("fit"), settings.pop("names")
+    return OutlierDetector(**settings)._adopt(fit, names)
+
+
+def reading_of(model: Any) -> dict[str, Any] | None:
     return model._reading
 
 
-def keep_reading(model: RowEstimator, reading: dict[str, Any]) -> None:
+def keep_reading(model: Any, reading: dict[str, Any]) -> None:
     model._reading = reading
 
 
-def centres(model: OutlierDetector | ProcessMonitor) -> list[np.ndarray]:
-    """A typical row of each operating mode."""
-    if isinstance(model, OutlierDetector):
-        return [model.location_]
-    return [fit["centre"] for fit in model._fits]
+def centres(model: Any) -> list[np.ndarray]:
+    """A typical row of a detector, or of each of a monitor's modes."""
+    return [fit["centre"] for fit in model._fits] if hasattr(model, "_fits") else [model.location_]
 
 
-def mode_column(monitor: ProcessMonitor) -> str | None:
+def ignored_modes(monitor: Any) -> list[str]:
+    return monitor._ignored_modes()
+
+
+def mode_column(monitor: Any) -> str | None:
     """The name of the column that held the modes in the fit, if it had one."""
     return monitor._mode_column if isinstance(monitor._mode_column, str) else None
 
 
-def count_in_rows(monitor: ProcessMonitor) -> None:
+def count_in_rows(monitor: Any) -> None:
     """Say that the times of the coming fit have an unknown unit, which cannot measure a day."""
     monitor._in_seconds = False
 
 
-def fitted_rows(monitor: ProcessMonitor) -> int:
+def fitted_rows(monitor: Any) -> int:
     return sum(len(fit["held_out"]) for fit in monitor._fits)

@@ -4,11 +4,11 @@ import logging
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 
 def plant(folder: Path, *, faulty: bool) -> Path:
     """Write two days of normal operation, or a third with two faults. There is a row a minute."""
+    import pandas as pd
     from scipy.signal import lfilter
 
     random, count = np.random.default_rng(int(faulty)), 1440 if faulty else 2880

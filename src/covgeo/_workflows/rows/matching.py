@@ -1,4 +1,4 @@
-"""Which columns of which tables a model takes. It loads no estimator, so bad files fail fast."""
+"""Which columns of which tables a model takes."""
 
 from collections.abc import Sequence
 from functools import partial

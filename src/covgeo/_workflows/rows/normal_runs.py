@@ -34,7 +34,6 @@ def fit(
 ) -> dict[str, Any]:
     """Fit the tables, each as a run of its own, and say what was used."""
     (first, names, _), spell = tables[0], mode_spelling([])
-    engine.check_width(monitor, len(names))
     runs = sorted((_whole(each, by, spell) for each in tables), key=lambda run: run.stamps[0])
     monitor.set_params(ignore=list(map(spell, monitor.ignore)))
     rows = pd.DataFrame(np.concatenate([run.values for run in runs]), columns=names, copy=False)

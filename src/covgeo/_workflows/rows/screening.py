@@ -18,8 +18,7 @@ from covgeo._runtime.pool import serial
 from covgeo._workflows.rows.cloud import Cloud
 from covgeo._workflows.rows.matching import Matched
 from covgeo._workflows.rows.report import Report
-from covgeo.estimators import OutlierDetector
-from covgeo.estimators import _engine as engine
+from covgeo.estimators._engine import Screen, detector_of, keep_reading
 
 _RESULTS = ["distance", "p_value", "outlier", "top_feature"]
 _APART = 2**40  # rows, so that each table draws lots of its own without knowing the others' length
@@ -39,7 +38,7 @@ class Screening:
 
     def __init__(
         self,
-        detector: OutlierDetector,
+        screen: Screen,
         tables: Sequence[Matched],
         report: Report,
         client: Any,
@@ -47,7 +46,7 @@ class Screening:
         top: int,
         draw: bool,
     ) -> None:
-        self._detector, self._tables, self._report, self._client = detector, tables, report, client
+        self._screen, self._tables, self._report, self._client = screen, tables, report, client
         self._features, self._top, self._training = tables[0].features, top, False
         if draw and len(self._features) < 2:
             raise ValueError("--plot needs at least two columns of numbers.")
@@ -57,14 +56,14 @@ class Screening:
         self.header = [*self._place, *copies, *_RESULTS, "problem"]
         self._worst: list[dict[str, Any]] = []
         self._cloud = Cloud(self._features) if draw else None
+        screen.names = self._features
         report.use(tables)
 
     def fit(self) -> None:
-        engine.check_width(self._detector, len(self._features))
         again = len(self._tables) == 1 and not self._client  # which spares parsing it twice
         whole: Any = None
         ends = [0]
-        for _, sample in self._each(functools.partial(_sample, self._detector, again)):
+        for _, sample in self._each(functools.partial(_sample, self._screen, again)):
             whole = whole + sample if whole else sample
             ends.append(whole.seen)
 
@@ -74,14 +73,17 @@ class Screening:
             return row - ends[k], f"row {row - ends[k]:,}{of}"
 
         self._report.place, self._training = place, True
-        engine.fit_sample(self._detector, whole, self._features)
-        engine.keep_reading(self._detector, self._tables[0].table.reading.to_dict())
+        self._screen.fit, _ = self._screen.fitted(whole)
+
+    def detector(self) -> Any:
+        """The fit, as it is saved."""
+        keep_reading(detector := detector_of(self._screen), self._tables[0].table.reading.to_dict())
+        return detector
 
     def blocks(self) -> Iterator[list[Any]]:
         """The output file as blocks of columns. Running through them fills the report."""
-        rate = self._detector.false_alarm_rate
-        _ = self._detector.threshold_  # factors the covariance here, and not on every worker
-        for source, scored in self._each(functools.partial(_score, self._detector, self._training)):
+        rate = self._screen.false_alarm_rate
+        for source, scored in self._each(functools.partial(_score, self._screen, self._training)):
             block, distance, p_value, blamed = scored
             count, unscored, flagged = len(distance), np.isnan(distance), p_value < rate
             text = dict(zip(source.carried, block.text, strict=True))
@@ -106,13 +108,13 @@ class Screening:
         serial = [each.message for each in self._report.findings if each.kind == "serial"]
         return self._report.summary() | {
             "outliers": self._report.flagged,
-            "false_alarm_rate": self._detector.false_alarm_rate,
+            "false_alarm_rate": self._screen.false_alarm_rate,
             "worst": self._worst,
             "doubts": {"order": serial[0]} if serial else {},
         }
 
     def headline(self) -> str:
-        rate = self._detector.false_alarm_rate
+        rate = self._screen.false_alarm_rate
         return self._report.headline("outlier", rate, f" at p < {rate:g}")
 
     def table(self) -> tuple[list[str], list[list[object]]]:
@@ -131,7 +133,7 @@ class Screening:
 
     def draw(self, figure: Any) -> None:
         assert self._cloud
-        self._cloud.draw(figure, self._detector.location_, self._detector.covariance_)
+        self._cloud.draw(figure, self._screen.fit.moments.mean, self._screen.fit.covariance)
 
     def _keep_worst(self, scored: Scored, columns: list[Any]) -> None:
         # Distances alone do not compare between rows with gaps and rows without.
@@ -167,24 +169,22 @@ def _on_worker(work: Callable[..., Iterable[Any]], *task: Any) -> tuple[list[Any
         return list(work(*task)), findings
 
 
-def _sample(detector: OutlierDetector, again: bool, source: Matched, number: int) -> Iterator[Any]:
+def _sample(screen: Screen, again: bool, source: Matched, number: int) -> Iterator[Any]:
     def samples() -> Iterator[Any]:
         for block in source.table.blocks(source.features, again=again):
-            yield engine.sample_of(
-                detector, block.values, None, number * _APART + int(block.rows[0]) - 1
-            )
+            yield screen.sample(block.values, None, number * _APART + int(block.rows[0]) - 1)
 
-    none = engine.sample_of(detector, np.empty((0, len(source.features))))
+    none = screen.sample(np.empty((0, len(source.features))))
     yield functools.reduce(operator.add, samples(), none)
 
 
-def _score(detector: OutlierDetector, training: bool, source: Matched, _: int) -> Iterator[Scored]:
+def _score(screen: Screen, training: bool, source: Matched, _: int) -> Iterator[Scored]:
     for k, block in enumerate(source.table.blocks(source.features, source.carried)):
         if k == 0:
             _note_serial(block.values[:2000], source.features)
             if not training:
-                engine.check_rounding(detector, block.values)
-        yield Scored(block, *engine.judge(detector, block.values, training))
+                screen.check_rounding(block.values)
+        yield Scored(block, *screen.judge(block.values, training))
 
 
 def _note_serial(rows: np.ndarray, names: Sequence[str]) -> None:

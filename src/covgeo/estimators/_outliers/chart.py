@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
-from scipy.signal import lfilter
 
 from covgeo._runtime.pool import serial
 from covgeo.covariance._engine import HeldOutLaw
@@ -102,6 +101,8 @@ class ControlChart:
         """`last` is the result for the window before these, or None at the start of a run."""
         if self.smoothing is None:
             return squares
+        from scipy.signal import lfilter  # slow to import
+
         if last is None:
             last = self.median * np.r_[1, np.ones(self.columns) / self.columns][: squares.shape[1]]
         cap, memory = _CAP * self.median + _TINY, 1 - self.smoothing

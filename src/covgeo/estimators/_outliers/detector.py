@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,16 +16,13 @@ from covgeo._arrays.memory import check_fits
 from covgeo._findings import listening
 from covgeo._runtime.pool import spans
 from covgeo.covariance import Moments
-from covgeo.covariance._engine import check_shrinkage
 from covgeo.estimators._base import fields, fits, updates
 from covgeo.estimators._outliers.fitting import Fit, extended, fitted, pooled
 from covgeo.estimators._outliers.gaussian import Measured
 from covgeo.estimators._outliers.mcd import LEFT_OUT
 from covgeo.estimators._outliers.reservoir import Sample
-from covgeo.estimators._outliers.resolution import refuse_coarser
-from covgeo.estimators._outliers.rows import RowEstimator, note_columns
-
-_CALIBRATIONS = "auto", "held_out", "gaussian"
+from covgeo.estimators._outliers.rows import RowEstimator
+from covgeo.estimators._outliers.screen import MOST_COLUMNS, Screen
 
 
 def _streams(detector: "OutlierDetector") -> bool:
@@ -119,7 +116,7 @@ class OutlierDetector(OutlierMixin, RowEstimator):
     _earlier: dict[str, Any] | None = None  # the fields of a `Fit`, whose rows are gone
     _sample: Sample | None = None  # of the rows that `partial_fit` has had since
 
-    _most_columns = 5000
+    _most_columns = MOST_COLUMNS
     _fields = fields("support_", fit="_earlier", labels="_labels", reading="_reading")
     _migrations = (_gathered,)
 
@@ -158,8 +155,10 @@ class OutlierDetector(OutlierMixin, RowEstimator):
         """
         rows, weights = self._training_rows(X, sample_weight, reset=True)
         copies = _copies(rows, weights) if self.robust else None
-        sample = self._sample_of(rows, weights) if copies is None else self._sample_of(rows[copies])
-        kept = self._settle(sample)
+        screen = self._screen()
+        sample = screen.sample(rows, weights) if copies is None else screen.sample(rows[copies])
+        fit, kept = screen.fitted(sample)
+        self._take(fit)
         if self.robust:
             self.support_ = self.distance(X) <= self._fit.exact_laws[0].threshold(LEFT_OUT)
             self.support_[sample.numbers if copies is None else copies[sample.numbers]] = kept
@@ -191,7 +190,7 @@ class OutlierDetector(OutlierMixin, RowEstimator):
         """
         first = not hasattr(self, "n_features_in_")
         rows, weights = self._training_rows(X, sample_weight, reset=first)
-        more = self._sample_of(rows, weights, self._sample.seen if self._sample else 0)
+        more = self._screen().sample(rows, weights, self._sample.seen if self._sample else 0)
         self._sample = self._sample + more if self._sample else more
         self.__dict__.pop("_fit", None)
         return self
@@ -354,12 +353,12 @@ class OutlierDetector(OutlierMixin, RowEstimator):
     def _fit(self) -> Fit:
         """A stream is fitted only when it is asked, so that its batches may be small."""
         check_is_fitted(self)
-        fit = Fit(**self._earlier) if self._earlier else None
+        fit, screen = Fit(**self._earlier) if self._earlier else None, self._screen()
         if self._sample and fit and fit.covariance is not None:
-            return self._noted(extended(fit, self._sample, self._fitted_with, self._names))
+            return screen.noted(extended(fit, self._sample, screen, self._names))
         if self._sample:
-            later = fitted(self._sample, self._fitted_with, self._names)[0]
-            return self._noted(pooled(fit, later, self._fitted_with, self._names) if fit else later)
+            later = fitted(self._sample, screen, self._names)[0]
+            return screen.noted(pooled(fit, later, screen, self._names) if fit else later)
         assert fit
         return fit
 
@@ -367,61 +366,30 @@ class OutlierDetector(OutlierMixin, RowEstimator):
         if self._earlier and self._earlier["covariance"] is not None and not self._sample:
             _ = self._fit.measure(self.location_[None]), self._fit.exact_laws
 
-    def _settle(self, sample: Sample) -> np.ndarray:
-        """Fit a sample and let its rows go. Gives the mask of those that were kept."""
-        if not sample.weight > 1:
-            raise ValueError(
-                f"Cannot fit {sample.weight:g} sample(s), counted by weight. Give at least 2 rows, "
-                "with weights that are not zero and add up to more than 1."
-            )
-        fit, kept = fitted(sample, self._fitted_with, self._names)
-        self._take(self._noted(fit))
-        return kept
+    def _screen(self, fit: Fit | None = None) -> Screen:
+        settings = self._fitted_with | {"false_alarm_rate": self.false_alarm_rate}
+        return Screen(**settings, names=self._names, fit=fit)
 
     @fits
-    def _fit_sample(self, sample: Sample, names: list[str]) -> None:
-        """`fit`, for rows that were sampled as they streamed by."""
+    def _adopt(self, fit: Fit, names: Sequence[str]) -> Self:
         self.n_features_in_, self.feature_names_in_ = len(names), np.array(names, object)
-        self._settle(sample)
-
-    def _judge(self, rows: np.ndarray, training: bool) -> tuple[np.ndarray, ...]:
-        """Each row's distance, p-value and most blamed column, in one pass and without checks."""
-        gaussian, missing = self._fit.gaussian, np.isnan(rows)
-        measured, empty = gaussian.measure(rows), np.where(missing.all(axis=1), np.nan, 0.0)
-        blamed = (gaussian.drops(rows, measured.white) - missing).argmax(axis=1)
-        p_values = self._fit.p_values(measured, training)
-        return np.sqrt(measured.squares) + empty, p_values + empty, blamed
+        self._take(fit)
+        return self
 
     def _take(self, fit: Fit) -> None:
         self._fit, self._earlier, self._sample, self.support_ = fit, _saved(fit), None, None
-
-    def _noted(self, fit: Fit) -> Fit:
-        if fit.covariance is not None:
-            message = (
-                f"The covariance has rank {fit.factored.rank[0]} of {self.n_features_in_}: the "
-                "rows are constant or follow from one another in {columns}. A row that breaks "
-                "this rule will be flagged."
-            )
-            note_columns("rank", message, np.flatnonzero(fit.factored.redundant), self._names)
-        return fit
 
     def _measure(
         self, X: ArrayLike, result: Callable[..., np.ndarray], judges: bool = False
     ) -> np.ndarray:
         rows, fit = self._rows(X), self._fit
         if judges:
-            self._check_rounding(rows)
+            self._screen(fit).check_rounding(rows)
         tiles = (rows[span] for span in spans(len(rows), 4096) or [slice(0)])
         found = np.concatenate([result(tile, fit.measure(tile)) for tile in tiles])
         first = np.flatnonzero(np.isnan(rows[:, 0]))
         found[first[np.isnan(rows[first]).all(axis=1)]] = np.nan
         return found
-
-    def _check_rounding(self, rows: np.ndarray) -> None:
-        rows, fit = rows[:: len(rows) // 512 + 1], self._fit
-        squares, stiffness = fit.gaussian.squares(rows), np.hypot.reduce(fit.gaussian.upper, axis=1)
-        rate = self._rate()
-        refuse_coarser(rows, squares, self.threshold_, rate, fit.steps, stiffness, self._names)
 
     def _state(self) -> dict[str, Any]:
         state = super()._state()
@@ -450,19 +418,6 @@ class OutlierDetector(OutlierMixin, RowEstimator):
         merged = copy.copy(self)
         merged._take(pooled(self._fit, other._fit, self._fitted_with, self._names))
         return merged
-
-    def _sample_of(
-        self, rows: np.ndarray, weights: np.ndarray | None = None, before: int = 0
-    ) -> Sample:
-        settings: Any = getattr(self, "_fitted_with", self)
-        self._rate()
-        check_shrinkage(settings.shrinkage)
-        if settings.calibration not in _CALIBRATIONS:
-            raise ValueError(
-                f"calibration must be one of {_CALIBRATIONS}, not {settings.calibration!r}."
-            )
-        exact = settings.calibration == "gaussian" and not settings.robust
-        return Sample.of(rows, weights, before, exact)
 
     def _training_rows(
         self, X: ArrayLike, sample_weight: ArrayLike | None, reset: bool

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_random_state
 
 from covgeo._arrays.coercion import EPSILON
 from covgeo._linalg.gaussians import deviations, lengths
@@ -33,9 +32,9 @@ from covgeo.estimators._outliers.gaussian import (
     with_rare_columns,
 )
 from covgeo.estimators._outliers.mcd import LEFT_OUT, corrected, robust_support
+from covgeo.estimators._outliers.remarks import listed, note_columns, note_far
 from covgeo.estimators._outliers.reservoir import Sample
 from covgeo.estimators._outliers.resolution import steps_of
-from covgeo.estimators._outliers.rows import listed, note_columns, note_far
 from covgeo.estimators._outliers.trimming import Units, culprits, robust_units, strays, trimmed
 
 _CORE = 0.75  # of the rows. Any larger group than the rest is a part of what is normal
@@ -246,6 +245,8 @@ def _chosen(
         chance = LEFT_OUT * count  # the tail that Gaussian rows have, which is left on
         heavy = np.count_nonzero(~kept & ~far) > chance + 3 * chance**0.5 + 2
         return kept if heavy and measures and count >= 5 * size else ~far, far
+    from sklearn.utils import check_random_state  # see `Screen`
+
     whole = cells
     if np.isnan(cells).any():
         gaussian = trimmed(cells, units.ties, 0.5).gaussian

@@ -17,8 +17,8 @@ from covgeo.estimators._outliers.gaussian import (
     with_rare_columns,
 )
 from covgeo.estimators._outliers.level import fit_level, shift_of
+from covgeo.estimators._outliers.remarks import listed, note_columns, note_far
 from covgeo.estimators._outliers.resolution import steps_of
-from covgeo.estimators._outliers.rows import listed, note_columns, note_far
 from covgeo.estimators._outliers.trimming import culprits, robust_units, strays, trimmed
 
 FEWEST = 2 * FOLDS

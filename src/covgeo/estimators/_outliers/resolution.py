@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from covgeo.estimators._outliers.rows import listed
+from covgeo.estimators._outliers.remarks import listed
 
 ENOUGH = 20  # rows to show their rounding
 

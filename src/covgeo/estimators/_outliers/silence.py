@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from covgeo.estimators._outliers.rows import note_columns
+from covgeo.estimators._outliers.remarks import note_columns
 
 _MESSAGES = {
     "dead": "By {rows}, there has been no reading in {columns} for far longer than in the fit. Is "

@@ -10,7 +10,7 @@ from covgeo._arrays.coercion import ArrayLike, as_real, to_numpy
 from covgeo._findings import Finding, note
 from covgeo.estimators._outliers.intervals import Intervals, stamps_of
 from covgeo.estimators._outliers.modes import passed_over
-from covgeo.estimators._outliers.rows import note_columns, refuse_infinity
+from covgeo.estimators._outliers.remarks import note_columns, refuse_infinity
 from covgeo.estimators._outliers.silence import Silence
 from covgeo.estimators._outliers.watch import Watch
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from covgeo.estimators._outliers.chart import ControlChart, windows
 from covgeo.estimators._outliers.level import MovingLevel, Noise
+from covgeo.estimators._outliers.remarks import note_columns
 from covgeo.estimators._outliers.resolution import ENOUGH, refuse_coarser
-from covgeo.estimators._outliers.rows import note_columns
 from covgeo.estimators._outliers.silence import streaks
 
 # The score hardly sees where a drifting column sits, and the level takes half a day to move. So
