@@ -69,16 +69,16 @@ class Report:
         """Note what only all the rows show."""
         if self.rows and self.unscored == self.rows and "unjudged" not in self._kinds:
             raise ValueError(f"No row could be scored. {' '.join(self.problems[:1])}")
+        causes = {text.partition(": ")[2]: text for text in reversed(self.problems)}
+        examples = "".join(f"\n  {text}" for text in reversed(causes.values()))
         if gaps := self._gaps.by_column():
             message = f"{self._gaps.sentence()} A row with gaps counts with its other cells."
-            self.hear(Finding("gaps", message, tuple(gaps)))
+            self.hear(Finding("gaps", message + examples * (not self.unscored), tuple(gaps)))
         if dead := tuple(name for name, count in gaps.items() if count == self.rows):
             self.hear(Finding("dead", f"There is no reading at all of {listing(dead)}.", dead))
         if self.unscored:
-            count = f"{self.unscored:,} of {counted(self.rows, 'row')} could not be scored."
-            causes = {text.partition(": ")[2]: text for text in reversed(self.problems)}
-            message = "\n  ".join([count, *reversed(causes.values())])
-            self.hear(Finding("unjudged", message, count=self.unscored))
+            message = f"{self.unscored:,} of {counted(self.rows, 'row')} could not be scored."
+            self.hear(Finding("unjudged", message + examples, count=self.unscored))
 
     @property
     def is_clear(self) -> bool:
