@@ -154,7 +154,8 @@ def test_a_pipe_answers_each_row_before_the_next_is_written(model, later):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it has no SIGINT to send")
-def test_follow_waits_for_a_half_written_line_and_ends_on_ctrl_c(model, later, write):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_follow_waits_for_a_half_written_line_and_ends_on_a_signal(model, later, write, stop):
     path, line = write(later[:3]), later[3:4].to_csv(index=False, header=False)
     with path.open("a", buffering=1) as file:
         print(line[:-7], end="", file=file, flush=True)  # its last number is now 5, not 5x.xxxx
@@ -163,7 +164,7 @@ def test_follow_waits_for_a_half_written_line_and_ends_on_ctrl_c(model, later, w
             time.sleep(0.2)
             file.write(line[-7:])
             answers.append(process.stdout.readline())
-            process.send_signal(signal.SIGINT)
+            process.send_signal(stop)
             _, told = process.communicate()
     expected = -covgeo.load(model).score_samples(later[:4].drop(columns="time"))
     assert_allclose(pd.read_csv(io.StringIO("".join(answers))).score, expected, rtol=1e-14)

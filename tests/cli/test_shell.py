@@ -3,7 +3,9 @@
 import io
 import json
 import os
+import signal
 import stat
+import subprocess
 import sys
 from pathlib import Path
 
@@ -121,3 +123,17 @@ def test_a_silent_pipe_is_input_and_an_empty_one_is_an_error(monkeypatch):
 
 def test_the_version_is_printed(cli):
     assert cli("--version").stdout == f"covgeo {covgeo.__version__}\n"
+
+
+@posix
+@pytest.mark.slow
+def test_sigterm_leaves_no_copy_of_standard_input_and_no_output(tmp_path):
+    command = [sys.executable, "-m", "covgeo", "outliers", "-o", "scores.csv"]
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen(command, stdin=subprocess.PIPE, cwd=tmp_path, env=environment) as process:
+        process.stdin.write(b"1.5,2.5\n" * 2**18)  # more than a pipe holds, so the copy has begun
+        process.stdin.flush()
+        assert list(tmp_path.rglob("input.csv"))
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(60) == 130
+    assert not list(tmp_path.iterdir())

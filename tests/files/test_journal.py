@@ -191,3 +191,20 @@ def test_a_run_without_a_row_leaves_no_output(follow):
     add("a,b\n")
     follow()
     assert os.listdir() == ["log.csv"]
+
+
+def test_a_checkpoint_of_a_later_version_is_refused_and_nothing_is_lost(follow, monkeypatch):
+    add(rows(0, 3))
+    with monkeypatch.context() as later:
+        later.setattr("covgeo._files.journal._VERSION", 2)
+        follow()
+    with pytest.raises(OSError, match="checkpoint is from a newer covgeo"):
+        follow()
+    assert written() == verdicts(3)
+
+
+def test_a_live_table_waits_through_a_preamble_of_numbers(follow):
+    add("Channel,Low,High\n")
+    channels = [lambda: add("CH1,0,100\n")] * 8
+    follow(*channels, lambda: add(rows(0, 3)))
+    assert written() == verdicts(3)

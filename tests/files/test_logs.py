@@ -62,6 +62,12 @@ def is_the_plain_table(content, frame=FRAME):
         {"#YY": "%y", "MM": "%m", "DD": "%d", "hh": "%H", "mm": "%M"},
         {"hh": "%H", "mm": "%M", "DD": "%d", "MM": "%m", "YYYY": "%Y"},
         {"year": "%Y", "doy": "%j", "hour": "%H", "minute": "%M", "second": "%S"},
+        {"obs_day": "%d", "obs_month": "%m", "obs_year": "%Y", "obs_hour": "%H", "obs_min": "%M"},
+        {"dia": "%d", "mes": "%m", "año": "%Y", "hora": "%H", "minuto": "%M"},
+        {"year": "%Y", "jday": "%j", "month": "%m", "day": "%d", "hour": "%H", "min": "%M"},
+        {"YYYYMMDD": "%Y%m%d", "HH": "%H", "MM": "%M"},
+        {"Year": "%Y", "DOY": "%j", "HHMM": "%H%M"},
+        {"a": "%Y", "b": "%m", "c": "%d", "d": "%H", "e": "%M"},
         {"année": "%Y", "mois": "%m", "jour": "%d", "heure": "%H", "m": "%M"},
     ],
 )
@@ -87,6 +93,16 @@ def test_a_plain_number_can_be_the_time(name, start, step):
 
 def test_a_date_that_never_changes_is_not_the_time():
     is_the_plain_table(FRAME.assign(firmware="1.2.11", started="2025-01-01", when=TIMES))
+
+
+def test_parts_that_repeat_a_whole_time_are_no_sensors():
+    is_the_plain_table(WIDE.assign(year=TIMES.year, month=TIMES.month, day=TIMES.day))
+
+
+def test_a_minimum_beside_a_date_is_no_minute():
+    days = pd.date_range("2025-01-01", periods=90)
+    frame = FRAME.assign(year=days.year, month=days.month, day=days.day, min=FRAME.flow.round())
+    assert_allclose(np.diff(read(frame, [*NAMES, "min"]).stamps), 86_400)
 
 
 def test_a_measured_duration_is_no_time():
@@ -170,6 +186,12 @@ def long(order="time", tag="tag", value="value"):
         long(),
         long().sort_index(),
         long(tag="Messstelle", value="Messwert").sort_index(),
+        long(tag="Messstelle", value="Messwert").assign(Qualität=192),
+        long(tag="Punkt", value="Zahl").assign(
+            time=lambda rows: rows.time + pd.to_timedelta(rows.index // 90 * 40, "ms")
+        ),
+        long(tag="key").assign(ts=lambda rows: seconds(rows.time) * 1000).drop(columns="time"),
+        long().assign(ErrorFlag=False),
         long().assign(unit="bar", Quality="Good", Millitm=7),
         long().assign(time=lambda rows: rows.time + pd.to_timedelta(rows.index // 90, "s")),
     ],
@@ -182,12 +204,24 @@ def test_a_long_table_may_come_newest_first():
     assert_array_equal(read(long()[::-1], NAMES[::-1]).values, FRAME[NAMES[::-1]])
 
 
-@pytest.mark.parametrize(("good", "bad"), [("Good", "Bad"), (192, 24), (1, 0), (0, 2)])
+@pytest.mark.parametrize(
+    ("good", "bad"),
+    [("Good", "Bad"), ("Good", "Comm Lost"), ("G", "B"), (192, 24), (1, 0), (0, 2), (True, False)],
+)
 def test_an_absent_line_and_one_of_bad_quality_are_gaps(good, bad):
     table, frame = long().assign(quality=good), FRAME.copy()
     table.loc[95, "quality"] = bad
     frame.iloc[5, 1] = frame.iloc[8, 0] = np.nan
     is_the_plain_table(table.drop(8), frame)
+
+
+@pytest.mark.parametrize("order", ["time", "device"])
+def test_a_tag_that_several_devices_have_is_a_column_for_each(order):
+    both = pd.concat([long().assign(device="A"), long().assign(device="B", value=long().value + 1)])
+    names = [f"{device} {name}" for device in "AB" for name in NAMES]
+    for needs in [], names:
+        block = read(both.sort_values(order, kind="stable"), names, needs=needs)
+        assert_allclose(block.values, np.c_[FRAME, FRAME + 1], rtol=1e-15)
 
 
 def test_modes_and_named_tags_are_not_spread_into_columns():
@@ -202,6 +236,13 @@ def test_a_sensor_that_starts_late_is_watched(words):
     assert_array_equal(read(frame).values[:, 1], [*[np.nan] * 1330, *FRAME["head"][-20:]])
 
 
+def test_status_words_are_gaps_however_many_there_are():
+    frame = pd.concat([FRAME] * 2, ignore_index=True).astype(object)
+    words = [f"Fault {letter}" for letter in "ABCDEFGHIJKLMNOPQRST"]
+    frame.loc[3:152, "head"] = np.resize(words, 150)
+    assert_array_equal(read(frame).values[:, 1], pd.to_numeric(frame["head"], "coerce"))
+
+
 def test_notes_seats_and_addresses_are_no_numbers():
     notes = ["ok"] * 89 + ["5"]
     seats, streets = [f"{i}{'ABC'[i % 3]}" for i in range(90)], [f"{i} Elm Road" for i in range(90)]
@@ -214,7 +255,14 @@ def test_notes_seats_and_addresses_are_no_numbers():
         "{} L/min".format,
         "{}°C".format,
         "{} m3/h".format,
+        "{} deg C".format,
+        "{} % RH".format,
+        "{}  [Pa]".format,
+        "{} 1/min".format,
+        "USD {}".format,
         "'{}".format,
+        "'{}'".format,
+        '="{}"'.format,
         lambda value: f"{value} kW" if value > 39 else f"{value * 1000:.0f} W",
     ],
 )
@@ -242,9 +290,10 @@ def test_flags_are_one_and_zero(words, suffix):
         "Date,Time,1,2,3\n,,flow,head,amps\n,,COM1,COM1,COM1\n,,A20,A22,A24\n,,l/min,bar,A\n",
         "Date,Time,flow,head,amps\n,,l/min,bar,A\nMax,,100,100,50\nMin,,0,0,0\nType,,Avg,Avg,Avg\n",
         "Logger\n" + "Setting,5\n" * 600 + "Gain,,1.5,1.5,2.5\nEnd\nDate,Time,flow,head,amps\n",
+        "CH,On,Name,Low,High,Gain\n" + "CH1,y,flow,0,100,2\n" * 25 + "Date,Time,flow,head,amps\n",
         'Date,Time,"flow\n","\nhead",amps\n',
     ],
-    ids=["stacked", "ranges", "preamble", "wrapped"],
+    ids=["stacked", "ranges", "preamble", "channels", "wrapped"],
 )
 def test_no_line_of_a_header_is_a_row(top, monkeypatch):
     monkeypatch.setattr(text, "PIECE", 2**21)
@@ -255,3 +304,14 @@ def test_no_line_of_a_header_is_a_row(top, monkeypatch):
 
 def test_a_header_above_every_row_is_skipped():
     is_the_plain_table("".join(WIDE[i : i + 1].to_csv(index=False) for i in range(90)))
+
+
+def test_a_workbook_follows_a_header_that_comes_again_in_another_order():
+    turned = WIDE[["time", "amps", "flow", "head"]]
+    rows = [[*WIDE], *WIDE[:40].values, [*turned], *turned[40:].values]
+    pd.DataFrame(rows).to_excel("t.xlsx", index=False, header=False)
+    is_the_plain_table(Path("t.xlsx"))
+
+
+def test_the_mark_that_ends_a_dos_file_is_no_row():
+    is_the_plain_table(WIDE.to_csv(index=False) + "\x1a")

@@ -50,7 +50,8 @@ def read_domain(
             f"{path} has {classes:,} classes, and the limit is {_MOST_CLASSES:,}. That looks like "
             "a measurement or an id. Name the class with --label."
         )
-    _warn_of_codes(domain)
+    if not reading.missing:
+        _refuse_codes(domain)
     if like and domain.X.shape[1] != like.X.shape[1]:
         raise ValueError(
             f"{like.path} has {like.X.shape[1]} features and {path} has {domain.X.shape[1]}. "
@@ -61,21 +62,21 @@ def read_domain(
     return domain
 
 
-def _warn_of_codes(domain: Domain) -> None:
-    """Of a value such as -999 that repeats, further from its column than that is wide."""
+def _refuse_codes(domain: Domain) -> None:
+    """A value such as -999 that repeats, further from its column than that is wide."""
     for ends in domain.X.min(axis=0), domain.X.max(axis=0):
-        for index in np.flatnonzero(
-            [abs(x) > 1e19 or bool(_CODE.fullmatch(f"{x:.7g}")) for x in ends]
-        ):
-            column, code = domain.X[:, index], ends[index]
-            rest = column[column != code]
+        for index, code in enumerate(ends):
+            if abs(code) < 1e19 and not _CODE.fullmatch(f"{code:.7g}"):
+                continue
+            rest = (column := domain.X[:, index])[column != code]
             if 8 <= len(rest) < len(column) - 1 and abs(rest - code).min() > np.ptp(rest) > 0:
-                name = domain.names[index] if domain.names else f"feature {index + 1}"
-                warn(
-                    f"In {domain.path}, {code:.7g} lies far from the other values of {name}, and "
-                    f"repeats. If it stands for a missing value, give --missing={code:.7g}"
+                name = repr(domain.names[index]) if domain.names else index + 1
+                raise ValueError(
+                    f"In {domain.path}, {code:.7g} comes {len(column) - len(rest):,} times in "
+                    f"column {name}, first in row {np.argmax(column == code) + 1}, far from all "
+                    "its other values. If it stands for a missing value, mend or remove those "
+                    "rows, or --exclude the column. If it is real, give --missing=none."
                 )
-                break
 
 
 def no_classes(path: Path, contents: Sequence[str]) -> ValueError:

@@ -26,6 +26,8 @@ from covgeo._files.streams import STANDARD, named_failures
 from covgeo._files.tables import Block
 from covgeo._findings import Finding, note
 
+_VERSION = 1  # of the checkpoint
+
 
 class Journal:
     """Writes each block at once. An old file is left as it is until there is a first one.
@@ -65,6 +67,10 @@ class Journal:
         try:
             arrays = safetensors.numpy.load(path.read_bytes())
             saved = json.loads(arrays.pop("").tobytes())
+            if saved["version"] != _VERSION:
+                raise OSError(
+                    f"{path} is from a newer covgeo. Upgrade, or remove it to start anew."
+                )
             if Mark(*saved["output"]).is_in(output):  # or else it was since removed or replaced
                 self._saved = saved
                 self.state = saved["state"] | arrays if saved["model"] == self._model else None
@@ -121,17 +127,15 @@ class Journal:
         names = (output.with_stem(f"{output.stem}.{number}") for number in count(1))
         with replacing(aside := next(p for p in names if not p.exists())) as draft:
             shutil.copyfile(output, draft)
-        note(
-            Finding(
-                "restart", f"The verdicts in {output} cannot be continued. They are now in {aside}."
-            )
-        )
+        message = f"The verdicts in {output} cannot be continued. They are now in {aside}."
+        note(Finding("restart", message))
 
     def _save(
         self, path: Path, header: Sequence[str], end: Mark, block: Block, state: Mapping[str, Any]
     ) -> None:
         arrays = {k: np.array(v, order="C") for k, v in state.items() if isinstance(v, np.ndarray)}
         saved = {
+            "version": _VERSION,
             "header": header,
             "model": self._model,
             "output": end,

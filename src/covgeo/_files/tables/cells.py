@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -23,9 +24,13 @@ _MISSING = re.compile(r"|-+|[.?—–]|#?n/?a|<na>|[+-]?nan|nat|null|none|#[\w/]
 _PLAIN = {mark: rf"^[+-]?[0-9]+([{mark}][0-9]*)?([eE][+-]?[0-9]+)?$" for mark in ".,"}
 _IS_PLAIN = {mark: re.compile(pattern).match for mark, pattern in _PLAIN.items()}
 _USUAL = re.compile(r"-?\d+\.(\d\d?|\d{4,})")  # it cannot be a separator of thousands
-_CURRENCY = re.compile(r"^([-+(]?)[$€£¥₹] ?| ?[$€£¥₹]$")
+_CURRENCY = re.compile(r"^([-+(]?)(?:[A-Z]{0,2}[$€£¥₹]|USD|EUR|CHF|GBP) ?| ?[$€£¥₹]$")
+_AS_TEXT = re.compile(r"""^(?:'|=")(.*?)['"]?$""")  # so that a spreadsheet leaves it as it is
 _NEGATIVE = re.compile(r"\((.+)\)|(.+)-")  # as accountants write it
-_WITH_UNIT = re.compile(r"(.{0,40}?\d)\s?((?![eE][+-]?\d)(?:[^\W\d_]|[°℃℉%])\S{0,11})")
+_WITH_UNIT = re.compile(  # such as L/min, 1/min, [Pa], deg C or % RH
+    r"(.{0,40}?\d)\s*((?![eE][+-]?\d)(?:(?:deg\w*|[%°]|in|mm) )?"
+    r"[\[(]?(?:[^\W\d_]|[°℃℉%‰]|(?<=[ \[(])1/)\S{0,11})"
+)
 _PREFIXES = {"µ": 1e-6, "μ": 1e-6, "m": 1e-3, "": 1.0, "k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9}
 
 
@@ -65,9 +70,8 @@ def readings(cell: Any) -> dict[str, float]:
         return {}
     if _USUAL.fullmatch(cell):
         return {".": float(cell)}
-    # A dashboard puts an apostrophe before a minus, so that no spreadsheet takes it for a formula.
-    spelling = unicodedata.normalize("NFKC", cell).replace("−", "-").removeprefix("'")
-    spelling = _CURRENCY.sub(r"\1", spelling)
+    spelling = unicodedata.normalize("NFKC", cell).replace("−", "-")
+    spelling = _CURRENCY.sub(r"\1", _AS_TEXT.sub(r"\1", spelling))
     if negative := _NEGATIVE.fullmatch(spelling):
         spelling = "-" + (negative[1] or negative[2])
     return {
@@ -95,6 +99,17 @@ def quantity(cell: Any) -> tuple[dict[str, float], str]:
     if (found := readings(cell)) or not (parts := _WITH_UNIT.fullmatch(text(cell))):
         return found, ""
     return readings(parts[1]), parts[2]
+
+
+def is_reading(cell: Any) -> bool:
+    """Whether a cell is a number, with or without a unit, or a flag such as ON."""
+    return bool(quantity(cell)[0]) or text(cell).lower() in FLAGS
+
+
+def mostly(column: Iterable[Any], test: Callable[[Any], object]) -> bool:
+    """Whether at least half of the filled cells pass a test."""
+    found = [bool(test(cell)) for cell in column if not is_missing(cell)]
+    return 2 * sum(found) >= len(found) > 0
 
 
 def conversion(unit: str, into: str) -> float:

@@ -12,7 +12,8 @@ from covgeo._files.tables.cells import FEW, FLAGS, Column, Spelling
 from covgeo._files.tables.reading import Reading
 from covgeo._files.tables.sources import Cells, Source
 
-_STATUS_WORDS = 12  # the most that one instrument is thought to have, such as Bad and I/O Timeout
+_FEW_WORDS = 12  # as most instruments have for their status, such as Bad and I/O Timeout
+_MOST_WORDS = 200  # that are told apart. More are free text
 
 
 class Census:
@@ -40,7 +41,7 @@ class Census:
                 if written.lower() in FLAGS:
                     self.flags += count
                 else:
-                    self.words[written if len(self.words) <= _STATUS_WORDS else ""] += count
+                    self.words[written if len(self.words) < _MOST_WORDS else ""] += count
                 continue
             self.units[unit] += count
             self.binary &= min(found.values()) in (0, 1) and not unit
@@ -75,23 +76,32 @@ class Census:
         words = self.words.total() + self.units.total() - numbers
         if self.binary:
             return numbers + self.flags >= max(words, 1) or (self.flags > 0 and self._has_few_words)
-        # A few words may fill most of a sensor's column, but a note that is a number makes none.
-        return numbers >= max(words, 1) or (numbers > 2 and self._has_few_words)
+        # Status words may fill most of a sensor's column, but a note that is a number makes none.
+        is_sensor = 20 * numbers >= max(words, 200) and "" not in self.words
+        return numbers >= max(words, 1) or is_sensor or (numbers > 2 and self._has_few_words)
 
     @property
-    def is_empty(self) -> bool:
-        return not (self.units.total() or self.words or self.flags)
+    def contents(self) -> str:
+        """What it holds, if it is not numeric."""
+        if self.units[""]:
+            return "mostly not numbers"
+        return "not numbers" if self.units.total() or self.words or self.flags else "empty"
 
     @property
     def is_open(self) -> bool:
         """Whether it may yet turn out to be a sensor that was silent, or off, at the start."""
         if self.is_numeric:
             return self.binary and self.flags > 0
-        return self._has_few_words and self.units.total() == self.units[""]
+        has_status = self._has_few_words or (self.units[""] > 0 and "" not in self.words)
+        return has_status and self.units.total() == self.units[""]
+
+    @property
+    def is_settled(self) -> bool:
+        return not self.is_open and (bool(self.proof) or not self.is_numeric)
 
     @property
     def _has_few_words(self) -> bool:
-        return len(self.words) <= _STATUS_WORDS
+        return len(self.words) <= _FEW_WORDS
 
 
 def _kinds(column: Column) -> Iterable[tuple[Any, int]]:
@@ -196,10 +206,8 @@ class Spellings:
         self.census |= {name: Census(self._source.reading.missing) for name in names}
         for block in self._source.blocks() if names else ():
             self._count(block, names)
-            own = {name: self.census[name] for name in names}
-            if not (
-                names := [n for n, c in own.items() if c.is_open or (c.is_numeric and not c.proof)]
-            ):
+            names = [name for name in names if not self.census[name].is_settled]
+            if not names:
                 break
 
     def _count(self, block: Cells, names: Sequence[str]) -> None:

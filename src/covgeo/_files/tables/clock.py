@@ -16,7 +16,10 @@ from covgeo._files.tables.cells import TIME, is_missing, number, texts
 from covgeo._files.tables.reading import Reading
 from covgeo._files.tables.sources import Cells, Source
 
-TIME_NAME = re.compile(r"(?i)time|date|elapsed|^(t|hours?|min(utes?)?|sec(onds?)?)(\b|_)|时间|日期")
+TIME_NAME = re.compile(
+    r"(?i)time|date|datum|zeit|stamp|epoch|unix|elapsed|yymmdd|时间|日期"
+    r"|^(ts?|hours?|min(utes?)?|sec(onds?)?)(\b|_)"
+)
 
 _EXAMINED = 200  # columns
 _DAY = 86_400
@@ -27,16 +30,20 @@ _OF_DAY = re.compile(
     re.IGNORECASE,
 )
 _EITHER_WAY = re.compile(r"(?<!\d)(\d\d?)([-/.])(\d\d?)\2\d\d(\d\d)?(?!\d)")
-_PARTS = {  # the names and the range of each column of a time that is spread over several
-    "year": ("yy|yyyy|yr|year|jahr|年", 0, 2100),
-    "month": ("mm|mo|mon|month|monat|月", 1, 12),
-    "day": ("dd|dy|day|tag|日", 1, 31),
+_OF_DATE = {  # the names and the range of each column of a time that is spread over several
+    "year": ("yy|yyyy|yr|year|jahr|ann[eé]e|a[nñ]n?o|年", 0, 2100),
+    "month": ("mm|mo|mon|mnth|month|monat|mois|m[eê]se?|月", 1, 12),
+    "day": ("dd|dy|day|tag|jour|d[ií]a|giorno|日", 1, 31),
     "day_of_year": ("doy|jday|day.of.year|julian.day", 1, 366),
-    "hour": ("hh|hr|hour|stunde|时", 0, 24),
-    "minute": ("mm|mi|mn|min|minute|分", 0, 59),
-    "second": ("ss|sec|second|sekunde|秒", 0, 60),
+    "yyyymmdd": ("yyyymmdd|date|datum", 1900_01_01, 2100_12_31),
 }
-_OF_DATE, _OF_TIME = list(_PARTS)[:4], list(_PARTS)[4:]
+_OF_TIME = {
+    "hour": ("hh|hr|hour|stunde|heure|h?ora|时", 0, 24),
+    "minute": ("mm?|mi|mn|min|minut[eo]|分", 0, 59),
+    "second": ("ss|sec|seconde?|sekunde|segundo|秒", 0, 60),
+    "hhmm": ("hhmm|hr.?mi?n|hour.?minute", 0, 2400),
+}
+_PARTS = _OF_DATE | _OF_TIME
 
 
 class Clock:
@@ -73,15 +80,17 @@ class Clock:
         self._has_date = any(dated[name][0] for name in self._texts if name in dated)
         has_hour = any(dated[name][1] for name in self._texts if name in dated)
         # Columns of numbers give the half that the text lacks, or else the whole time.
-        lacking = _OF_DATE * (not self._has_date) + _OF_TIME * (not has_hour)
+        lacking = [*_OF_DATE] * (not self._has_date) + [*_OF_TIME] * (not has_hour)
         self._parts = {part: parts[part] for part in lacking if part in parts}
         if not (_is_whole(self._parts, first in dated) and (first in dated or not first)):
             self._parts = {}
         self.columns = [n for n in source.names if n in (*self._texts, *self._parts.values())]
+        # With those that say it again, as a year and a month do beside a whole date.
+        self.all_columns = {*self.columns, *(parts.values() if _is_whole(parts, True) else ())}
         self._latest: tuple[str, float] | None = None
         self.tick = _tick(sample[first], fitted.tick) if first and self._is_counted else None
         # A time of day alone starts again at midnight.
-        is_dated = self._has_date or "year" in self._parts
+        is_dated = self._has_date or bool({"year", "yyyymmdd"} & {*self._parts})
         self._is_daily = not is_dated and (has_hour or bool(self._parts))
 
     def order(self, stamps: np.ndarray) -> np.ndarray | None:
@@ -119,10 +128,8 @@ class Clock:
         if self._texts:
             read = _counted if self._is_counted else self._of_text
             stamps += list(map(read, self._joined(block, self._texts)))
-        if self.tick not in (
-            None,
-            1,
-        ):  # a day's fraction has few digits, so whole seconds are meant
+        if self.tick not in (None, 1):
+            # A day's fraction has few digits, so whole seconds are meant.
             stamps = np.round(stamps * self.tick, 0 if self.tick == _DAY else 6)
         if self._parts:
             stamps += list(map(self._of_parts, self._joined(block, self._parts.values())))
@@ -160,12 +167,18 @@ class Clock:
     def _of_parts(self, time: str) -> float:
         try:
             values = (number(cell, None) for cell in time.split(" "))
-            part = dict(zip(self._parts, values, strict=True)).get
-            year = int(part("year", 1970))
+            part = dict(zip(self._parts, values, strict=True))
+            if "yyyymmdd" in part:
+                part["year"], rest = divmod(part["yyyymmdd"], 10_000)
+                part["month"], part["day"] = divmod(rest, 100)
+            if "hhmm" in part:
+                part["hour"], part["minute"] = divmod(part["hhmm"], 100)
+            year = int(part.get("year", 1970))
             year += 0 if year > 100 else 1900 if year >= 70 else 2000
-            day = datetime(year, int(part("month", 1)), int(part("day", 1)))
-            day += timedelta(part("day_of_year", 1) - 1, part("second", 0))
-            return (day - _EPOCH).total_seconds() + 3600 * part("hour", 0) + 60 * part("minute", 0)
+            day = datetime(year, int(part.get("month", 1)), int(part.get("day", 1)))
+            days = 0 if "day" in part and "month" in part else part.get("day_of_year", 1) - 1
+            of_day = {f"{unit}s": part.get(unit, 0) for unit in ("hour", "minute", "second")}
+            return (day + timedelta(days, **of_day) - _EPOCH).total_seconds()
         except (ValueError, OverflowError):
             return math.nan
 
@@ -173,11 +186,12 @@ class Clock:
 def _tick(column: Sequence[str], fitted: float | None) -> float:
     """The seconds in a unit of a numeric time. Only its size tells, or else it is taken for one."""
     stamps = np.array([stamp for stamp in map(_counted, column) if not math.isnan(stamp)] or [0])
-    for tick in 1, 1e-3, 1e-6, 1e-9:
-        if 5e8 < stamps[0] * tick < 5e9:  # since 1970
-            return tick
     is_serial = 36_526 < stamps[0] < 73_050 and np.ptp(stamps) < len(stamps) - 0.5  # since 1900
-    return fitted or (_DAY if is_serial else 1)
+    return _tick_since_1970(stamps[0]) or fitted or (_DAY if is_serial else 1)
+
+
+def _tick_since_1970(stamp: float) -> float | None:
+    return next((tick for tick in (1, 1e-3, 1e-6, 1e-9) if 5e8 < stamp * tick < 5e9), None)
 
 
 def _counted(time: str) -> float:
@@ -196,9 +210,8 @@ def _date(date: str, day_first: bool | None) -> float:
     try:
         swapped = bool(day_first) and not date[:4].isdecimal()  # it would swap 2025/02/01 too
         date = re.sub("[年月日]", " ", date[:100])
-        return (
-            parser.parse(date, default=_EPOCH, dayfirst=swapped, ignoretz=True) - _EPOCH
-        ).total_seconds()
+        moment = parser.parse(date, default=_EPOCH, dayfirst=swapped, ignoretz=True)
+        return (moment - _EPOCH).total_seconds()
     except (ValueError, OverflowError):
         return math.nan
 
@@ -206,8 +219,11 @@ def _date(date: str, day_first: bool | None) -> float:
 def _counts_time(name: str, column: Sequence[str], eager: bool) -> bool:
     if not TIME_NAME.search(name) or np.isnan(stamps := list(map(_counted, column))).all():
         return False
-    rises = len(stamps) >= 20 and abs(np.sign(np.diff(stamps)).mean()) == 1
-    return (eager and rises) or name.lower() in ("time", "timestamp", "date", "datetime", "时间")
+    steps = np.sign(np.diff(stamps))
+    rises = len(stamps) >= 20 and abs(steps.mean()) == 1
+    is_unix = _tick_since_1970(stamps[0]) and abs(steps.sum()) >= 0.9 * abs(steps).sum() > 2
+    is_named = name.lower() in ("time", "timestamp", "date", "datetime", "时间")
+    return bool((eager and rises) or is_unix or is_named)
 
 
 def _are_times(column: Iterable[str]) -> bool:
@@ -225,8 +241,9 @@ def _halves(column: Iterable[str]) -> tuple[bool, bool]:
 
 def _is_whole(parts: Collection[str], beside_text: bool = False) -> bool:
     """Whether parts make a date or a time of day. An hour alone does so only beside a date."""
-    wholes = [{"year", "month", "day"}, {"year", "day_of_year"}, {"hour", "minute"}]
-    return any(each <= set(parts) for each in wholes) or (beside_text and "hour" in parts)
+    wholes = [{"year", "month", "day"}, {"year", "day_of_year"}, {"hour", "minute"}, {"hhmm"}]
+    has_hour = "hour" in parts and (beside_text or "yyyymmdd" in parts)
+    return has_hour or any(each <= set(parts) for each in wholes)
 
 
 def _parts_of(
@@ -240,17 +257,25 @@ def _parts_of(
         inside = (max(low, least) <= v <= high and (v % 1 == 0 or part == "second") for v in values)
         return 10 * sum(inside) > 9 * len(values)
 
+    # What stands around "year", as in obs_year or Year (UTC), may stand around the others.
+    years = (re.fullmatch(r"(?i)(.*[ _.]|)year([ _.].*|)", name) for name in sample)
+    before, after = next((map(re.escape, year.groups()) for year in years if year), ("", ""))
     parts: dict[str, str] = {}
     for name in sample:
         for part, (spellings, _, _) in _PARTS.items():
             is_minute = part == "month" and list(parts)[-1:] == ["hour"] and name[:2] == "mm"
-            named = re.fullmatch(rf"(?i)#?({spellings})(\.\d)?", name)
+            named = re.fullmatch(rf"(?i)#?({before})?({spellings})({after}|\.\d)?", name)
             if named and part not in parts and not is_minute and fits(part, name):
                 parts[part] = name
                 break
+    names = list(sample)
+    # Away from an hour, "min" is a minimum and "mm" is rain.
+    places = [names.index(parts[part]) for part in ("hour", "minute") if part in parts]
+    if len(places) < 2 or np.ptp(places) > 1:
+        parts.pop("minute", None)
     if named_only or _is_whole(parts):
         return parts
-    names, order = list(sample), [part for part in _PARTS if part != "day_of_year"]
+    order = ["year", "month", "day", "hour", "minute", "second"]
     if len(fitted) > 2 and sample.keys() >= set(fitted):
         return dict(zip(order, fitted, strict=False))
     for start in (i for i, name in enumerate(names[:10]) if fits("year", name, 1900)):
@@ -258,9 +283,8 @@ def _parts_of(
             parts = dict(zip(order[:size], names[start:], strict=False))
             if len(parts) < size or not all(map(fits, parts, parts.values())):
                 break
-            rows = list(
-                zip(*([number(c, None) for c in sample[n]] for n in parts.values()), strict=True)
-            )
+            columns = ([number(cell, None) for cell in sample[n]] for n in parts.values())
+            rows = list(zip(*columns, strict=True))
             if len(rows) >= 10 and sorted(set(rows)) in (rows, rows[::-1]):
                 return parts
     return {}

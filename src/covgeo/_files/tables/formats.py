@@ -18,6 +18,7 @@ from pyarrow import parquet, types
 
 from covgeo._errors import needs_extra
 from covgeo._files.tables.cells import Column, readings, text
+from covgeo._files.tables.headers import Headers
 from covgeo._files.tables.layout import Row
 from covgeo._files.tables.reading import Reading
 from covgeo._files.tables.sources import Cells, Source, cells_of
@@ -41,7 +42,8 @@ class _Workbook(Source):
 
     def _blocks(self) -> Iterator[Cells]:
         below = (row for row in _rows(self._sheet()[2]) if row.line >= self.first_line)
-        rows = filter(self.is_filled, below)
+        headers = Headers(self)
+        rows = map(headers.arranged, filter(headers.is_data, below))
         while some := list(islice(rows, self.block_rows)):
             yield cells_of(some, self.width, {})
 
@@ -56,14 +58,13 @@ def _load_sheet(path: Path, wanted: str | None, version: int) -> tuple[list[str]
         names, visible = book.sheet_names, calamine.SheetVisibleEnum.Visible
         if wanted and wanted not in names:
             raise ValueError(f"it has no sheet {wanted!r}, only {', '.join(names)}.")
-        for name in (
-            [wanted] if wanted else (s.name for s in book.sheets_metadata if s.visible == visible)
-        ):
-            sheet = book.get_sheet_by_name(name)
+        shown = [each.name for each in book.sheets_metadata if each.visible == visible]
+        for name in [wanted] if wanted else shown:
+            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
             top = islice((cells for cells in sheet.iter_rows() if any(c != "" for c in cells)), 100)
             if wanted or sum(any(map(readings, cells)) for cells in top) >= 5:
                 return names, name, sheet
-        return names, names[0], book.get_sheet_by_index(0)
+        return names, names[0], book.get_sheet_by_index(0, load_merged_cells=False)
     except (calamine.CalamineError, zipfile.BadZipFile, zlib.error, IndexError) as error:
         raise ValueError(f"it is not a whole xlsx workbook ({error}).") from None
 

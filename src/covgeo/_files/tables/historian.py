@@ -6,26 +6,33 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, permutations
 from typing import NamedTuple
 
 import numpy as np
 
 from covgeo._arrays.times import time_order
 from covgeo._files.live import Origin
-from covgeo._files.tables.cells import FLAGS, is_missing, key, quantity, texts
+from covgeo._files.tables.cells import is_reading, key, mostly, texts
 from covgeo._files.tables.clock import TIME_NAME, Clock
 from covgeo._files.tables.layout import Row
 from covgeo._files.tables.reading import Reading
 from covgeo._files.tables.sources import Cells, Source, cells_of
 
 _TAG = re.compile(
-    r"(?i)_?(tag|var(iable)?|entity|sensor|point|metric|param(eter)?|signal|channel|item|field|)"
-    r"[ _.]?(name|id|index|path|)"
+    r"(?i)_?(tag|var(iable)?|entity|sensor|point|metric|param(eter)?|signal|channel|item|field"
+    r"|key|topic|series|)[ _.]?(name|id|index|path|)"
 )
-_VALUE = re.compile(r"(?i)(_|var|tag|sensor)?[ _]?(val|value|state|reading|wert)")
-_QUALITY = re.compile(r"(?i).*(quality|validity|status|flag).*")
-_BAD = re.compile(r"(?i)bad|uncertain|invalid|fail|error|questionable|false")
+_VALUE = re.compile(
+    r"(?i)(_|var|tag|sensor|float|numeric|mess)?[ _]?(val|value|state|reading|measurement|wert)"
+)
+_QUALITY = re.compile(r"(?i).*(qualit|validity|integrity|status|flag).*|qc?|qual|(is.?)?good")
+_BAD = re.compile(
+    r"(?i)bad|uncertain|invalid|fail|error|questionable|suspect|stale|lost|time.?out|offline"
+    r"|^b$|^0x[48]\w{7}"  # as OPC UA writes uncertain and bad
+)
+_ID = re.compile(r"(?i)(\b|_)id$|^column_1$")
+_CODE = re.compile(r"(?i)\d+|true|false")
 
 
 class _Record(NamedTuple):
@@ -43,44 +50,54 @@ def widened(
     """The wide table, if `source` is a long one whose tags and values are not asked for as such."""
     if not clock.columns or not 3 <= source.width <= 20:
         return None
-    others = [n for n in source.names if n not in clock.columns and not TIME_NAME.search(n)]
+    others = [n for n in source.names if n not in clock.all_columns and not TIME_NAME.search(n)]
     quality = next(filter(_QUALITY.fullmatch, others), None)
     sample = {n: texts(source.column(source.sample, n)) for n in others if n != quality}
-    numeric = [n for n, column in sample.items() if _has_readings(column[:100])]
+    numeric = [n for n, column in sample.items() if mostly(column[:100], is_reading)]
+    labels = [n for n in sample if _TAG.fullmatch(n) and key(n) != "id"]
+    texts_only = [n for n in sample if n not in numeric]
+    # A model's columns tell which are the tags. One column may name the device, and one its signal.
     wanted = set(map(key, needs))
-    tags = [n for n, column in sample.items() if wanted.intersection(map(key, column[:100]))]
-    tags = tags or [n for n in sample if _TAG.fullmatch(n) and key(n) != "id"]
-    tags = tags or [n for n in sample if n not in numeric]
-    if not tags:
+    ways = [*permutations(sample, 1), *permutations(sample, 2)] if wanted else []
+    known = [way for way in ways if wanted & {*map(key, _names(sample[n][:100] for n in way))}]
+    if not (ways := known or [(name,) for name in labels or texts_only]):
         return None
-    tag = max(tags, key=lambda name: len(set(sample[name])))
-    numeric = [n for n in numeric if n != tag and not re.search(r"(?i)(\b|_)id$|^column_1$", n)]
+    *device, tag = max(ways, key=lambda way: len(set(_names(map(sample.__getitem__, way)))))
+    numeric = [n for n in numeric if n not in (*device, tag) and not _ID.search(n)]
     values = list(filter(_VALUE.fullmatch, sample)) if _TAG.fullmatch(tag) else []
     values = [name for name in values if name in numeric or not numeric] or numeric
     if len(values) != 1 or {key(tag), key(values[0])} & {*wanted, *map(key, named)}:
         return None
-    wide = _Wide(source, clock, fitted, (tag, values[0], quality))
-    if not (wide.expect([*needs, *named]) if source.is_live else wide.gather()):
+    wide = _Wide(source, clock, fitted, [*device, tag], values[0], quality)
+    devices = [n for n in sample if n not in (tag, *numeric, *named) and not known]
+    if not (wide.expect([*needs, *named]) if source.is_live else wide.gather(devices)):
         return None
     source.remark(
-        f"Read as a long table, with a column of {values[0]!r} for each {tag!r}. "
-        f"To take its lines as they are: --exclude {tag}"
+        f"Read as a long table, with a column of {values[0]!r} for each "
+        f"{' and '.join(map(repr, wide.keys))}. To take its lines as they are: --exclude {tag}"
     )
     return wide
 
 
-def _has_readings(column: Sequence[str]) -> bool:
-    filled = [cell for cell in column if not is_missing(cell)]
-    return 2 * sum(bool(quantity(c)[0]) or c.lower() in FLAGS for c in filled) >= len(filled) > 0
+def _names(columns: Iterable[Sequence[str]]) -> Iterator[str]:
+    """The tag of each line, from the columns that make it up."""
+    return (" ".join(parts) if all(parts) else "" for parts in zip(*columns, strict=True))
 
 
 class _Wide(Source):
     def __init__(
-        self, source: Source, clock: Clock, fitted: Reading, roles: tuple[str, str, str | None]
+        self,
+        source: Source,
+        clock: Clock,
+        fitted: Reading,
+        keys: list[str],
+        value: str,
+        quality: str | None,
     ) -> None:
         reading = replace(source.reading, scan=fitted.scan, good=fitted.good)
         super().__init__(source.path, source.name, reading)
-        self._long, self._clock, self._roles = source, clock, roles
+        self._long, self._clock = source, clock
+        self.keys, self._roles = keys, (value, quality)
         self.separator, self.is_live = source.separator, source.is_live
         self._stored: list[_Record] = []
         self._has_strays = False
@@ -94,28 +111,41 @@ class _Wide(Source):
         self.width = len(self.header)
         return bool(own)
 
-    def gather(self) -> bool:
-        """Read a stored table into time order, and say whether its lines are readings of tags."""
-        records = [each for block in self._long.blocks() for each in self._records(block)]
+    def gather(self, devices: Sequence[str]) -> bool:
+        """Read a stored table into time order, and say whether its lines are readings of tags.
+
+        If a tag has several readings at one time, one of the columns `devices` may tell them apart.
+        """
+        says_so = _TAG.fullmatch(self.keys[-1]) and _VALUE.fullmatch(self._roles[0])
+        records = self._all_records(self.keys)
+        for device in devices if says_so and not _are_distinct(records) else ():
+            if _are_distinct(apart := self._all_records(keys := [device, *self.keys])):
+                self.keys, records = keys, apart
+                break
         self._stored, interval = _in_time_order(records)
-        tags, count = Counter(each.tag for each in records), len(records)
-        # Modes, or the kinds of a list of events, take turns at different times. Tags share them.
-        shared = len({each.stamp for each in records}) < 0.75 * count
-        distinct = len({(each.stamp, each.tag) for each in records}) > 0.9 * count
-        says_so = _TAG.fullmatch(self._roles[0]) and _VALUE.fullmatch(self._roles[1])
-        if not (1 < len(tags) < count / 2 and (says_so or (shared and distinct))):
+        tags = Counter(each.tag for each in records)
+        if not 1 < len(tags) < len(records) / 2:
             return False
-        codes = Counter(each.quality for each in records if each.quality.isdecimal())
+        # Modes, or the kinds of a list of events, take turns evenly. Tags come all at once.
+        steps = np.diff(sorted(each.stamp for each in records))
+        at_once = np.mean(steps == 0) > 0.25 or np.mean(steps < 0.1 * interval / len(tags)) > 0.4
+        if not (says_so or (at_once and _are_distinct(records))):
+            return False
+        codes = Counter(each.quality for each in records if _CODE.fullmatch(each.quality))
         good = self.reading.good or max(codes, key=codes.__getitem__, default=None)
         self.reading = replace(self.reading, scan=0.8 * interval, good=good)
         return self.expect(tags)
 
-    def _records(self, block: Cells) -> list[_Record]:
+    def _all_records(self, keys: Sequence[str]) -> list[_Record]:
+        self._has_strays = False
+        return [each for block in self._long.blocks() for each in self._records(block, keys)]
+
+    def _records(self, block: Cells, keys: Sequence[str]) -> list[_Record]:
         def column(name: str | None) -> list[str]:
             return texts(self._long.column(block, name)) if name else [""] * len(stamps)
 
         stamps = self._clock.stamps(block).tolist()
-        tags, values, qualities = map(column, self._roles)
+        tags, (values, qualities) = _names(map(column, keys)), map(column, self._roles)
         times = zip(*map(column, self._clock.columns), strict=True)
         lines = block.lines or [0] * len(stamps)
         records = map(_Record, stamps, tags, values, qualities, times, lines)
@@ -127,7 +157,7 @@ class _Wide(Source):
         """Records in time order, with their origin. Those sorted by tag must all have come."""
         held, origin, is_by_tag = self._stored, None, None if len(self._tags) > 1 else False
         for block in self._long.blocks() if self.is_live else ():
-            held, origin = [*held, *self._records(block)], block.origin
+            held, origin = [*held, *self._records(block, self.keys)], block.origin
             if is_by_tag is None:  # then the time goes back where the second tag starts
                 steps = (b.stamp - a.stamp for a, b in pairwise(held) if a.tag != b.tag)
                 is_by_tag = next((step < -self.reading.scan for step in steps), None)
@@ -177,7 +207,13 @@ class _Wide(Source):
         is_bad = bool(_BAD.search(quality))
         if quality.isdecimal() and good and good.isdecimal():  # OPC's codes are good from 192 on
             is_bad = min(int(quality), 192) != min(int(good), 192)
+        elif quality.lower() in ("true", "false"):
+            is_bad = quality.lower() != (good or "true").lower()
         return f"of quality {quality}" if is_bad else record.value
+
+
+def _are_distinct(records: Sequence[_Record]) -> bool:
+    return len({(each.stamp, each.tag) for each in records}) > 0.9 * len(records)
 
 
 def _in_time_order(records: Sequence[_Record]) -> tuple[list[_Record], float]:

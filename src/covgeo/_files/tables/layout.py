@@ -4,12 +4,21 @@ import csv
 import math
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice, pairwise, takewhile, zip_longest
 from statistics import median_high
 from typing import Any, NamedTuple
 
-from covgeo._files.tables.cells import FLAGS, TIME, is_missing, key, quantity, readings, text
+from covgeo._files.tables.cells import (
+    TIME,
+    is_missing,
+    is_reading,
+    key,
+    mostly,
+    quantity,
+    readings,
+    text,
+)
 
 _COLUMNS_EXAMINED = 2000  # enough to tell a header from data
 _DITTO = re.compile(r'(?<![^\t;|,])"(?![^\t;|,\r\n])')
@@ -25,7 +34,7 @@ class Row(NamedTuple):
     cells: Sequence[Any]
 
 
-class Layout(NamedTuple):
+class Outline(NamedTuple):
     header: Row | None
     first_line: int  # of the data
     width: int
@@ -64,7 +73,7 @@ def first_data(rows: Sequence[Row], needs: Sequence[str]) -> Row | None:
     """A typical row of a live table with the columns `needs`, once its data have surely begun."""
 
     def count(row: Row) -> int:
-        return sum(bool(quantity(cell)[0]) or text(cell).lower() in FLAGS for cell in row.cells)
+        return sum(map(is_reading, row.cells))
 
     rows, tags = rows[:200], set(map(key, needs))
     named = (i for i, row in enumerate(rows) if _has_names(_uncommented(row, 0).cells, needs))
@@ -75,37 +84,39 @@ def first_data(rows: Sequence[Row], needs: Sequence[str]) -> Row | None:
         if times and len(data) < 5:
             data = [row for row in data if re.search(r"\d", "".join(row.cells[times[0] :][:1]))]
     elif not (data := [row for row in rows[1:] if tags.intersection(map(key, row.cells))]):
-        data = list(rows[-5:])  # lines of a preamble have numbers too, but seldom five in a row
+        # Lines of a preamble have numbers too, but seldom many in a row, or a time.
+        least = 5 if any(map(_is_time, rows[-1].cells[:_COLUMNS_EXAMINED])) else 30
+        data = list(rows[-least:])
         is_nameless = all(name.startswith("column_") for name in needs)
         row = rows[-1 if is_nameless else 0]
         is_bare = count(row) >= len(needs) and not any(map(str.isalpha, _words(row).values()))
-        if not is_bare and sum(2 * count(row) > len(needs) for row in data) < 5:
+        if not is_bare and sum(2 * count(row) > len(needs) for row in data) < least:
             return None
     return max(filter(count, reversed(data)), key=count, default=None)
 
 
 def layout_of(
     rows: Sequence[Row], header_line: int | None, separator: str | None, needs: Sequence[str]
-) -> Layout:
+) -> Outline:
     """Find the header among rows that are not empty. `header_line` 0 says that there is none."""
     rows = _under_one_header(rows)
     body = [row.cells for row in rows[len(rows) // 2 :][-50:]]
     width = median_high(map(extent, body))
     columns = list(islice(zip_longest(*body), _COLUMNS_EXAMINED))
-    numeric = {i for i, column in enumerate(columns) if _mostly(column, lambda c: quantity(c)[0])}
-    timed = {
-        i for i, column in enumerate(columns) if _mostly(column, lambda c: TIME.search(text(c)))
-    }
-    if measured := {i for i in numeric if not _mostly(columns[i], readings)}:
+    numeric = {i for i, column in enumerate(columns) if mostly(column, lambda c: quantity(c)[0])}
+    timed = {i for i, column in enumerate(columns) if mostly(column, _is_time)}
+    if measured := {i for i in numeric if not mostly(columns[i], readings)}:
         rows = [_without_units(row, measured) for row in rows]
     if header_line is None:
-        header, first_line = _find_header(rows, body, numeric, width, needs)
+        header = next((row for row in rows[:200] if _has_names(row.cells, needs)), None)
+        if header is None:
+            header, first_line = _find_header(rows, body, numeric, timed, width)
     else:
         header, first_line = next((r for r in rows if r.line == header_line), None), header_line + 1
         if header_line and header is None:
             raise ValueError(f"line {header_line} is empty, so it cannot be the header.")
     if header is None:
-        return Layout(None, first_line, max(width, median_high(map(len, body))))
+        return Outline(None, first_line, max(width, median_high(map(len, body))))
     below = [row for row in rows if row.line > header.line]
     units = _rows_of_units(below[:-1][:30], body[-1], numeric, timed)
     names, data = _uncommented(header, width).cells, [row.cells for row in below[len(units) :]]
@@ -116,14 +127,14 @@ def layout_of(
             f"the header on line {header.line} has {len(names)} cells, but the rows have {width}. "
             "Name every column. If the numbers have decimal commas, save the table with semicolons."
         )
-    for row in [row for row in rows if row.line < header.line][
-        -1:
-    ]:  # in a stack of headers, the top names the times
-        upper = dict(enumerate(row.cells)) if extent(row.cells) == width else {}
-        names = [name or (upper.get(i, "") if i in timed else name) for i, name in enumerate(names)]
+    above = [row.cells for row in rows if row.line < header.line]
+    if above and extent(above[-1]) == width:  # in a stack of headers, the top names the times
+        names = [
+            above[-1][i] if i in timed and i < width and not n else n for i, n in enumerate(names)
+        ]
     # A cell of the header may be wrapped over several lines.
     first_line = below[len(units)].line if data else sys.maxsize
-    return Layout(Row(header.line, names), first_line, max(width, extent(names)), units)
+    return Outline(Row(header.line, names), first_line, max(width, extent(names)), units)
 
 
 def _under_one_header(rows: Sequence[Row]) -> list[Row]:
@@ -143,47 +154,54 @@ def _under_one_header(rows: Sequence[Row]) -> list[Row]:
     return kept
 
 
-def _mostly(column: Iterable[Any], test: Callable[[Any], object]) -> bool:
-    """Whether at least half of the filled cells pass a test."""
-    found = [bool(test(cell)) for cell in column if not is_missing(cell)]
-    return 2 * sum(found) >= len(found) > 0
-
-
 def _without_units(row: Row, columns: set[int]) -> Row:
     """With a plain number for each that has a unit, so that the row is known for data."""
     cells = enumerate(row.cells)
     return Row(row.line, ["0.5" if i in columns and quantity(c)[0] else c for i, c in cells])
 
 
+def _is_time(cell: Any) -> bool:
+    return bool(TIME.search(text(cell)))
+
+
+def _count_numbers(row: Row, numeric: set[int]) -> int:
+    return sum(bool(readings(row.cells[i])) for i in numeric if i < len(row.cells))
+
+
+def _start_of_data(rows: Sequence[Row], numeric: set[int], timed: set[int]) -> tuple[int, int]:
+    """Where the header may begin, and the first row of numbers below it, or -1.
+
+    A preamble has lines of numbers too, but they are few or have no time, and names follow them.
+    """
+    top, start, numbers, seen = 0, -1, list[int](), set[str]()
+    in_preamble = bool(timed)
+    for i, row in enumerate(rows):
+        if 2 * _count_numbers(row, numeric) > len(numeric):
+            start, numbers = i if start < 0 else start, [*numbers, i]
+            in_preamble &= not any(_is_time(row.cells[j]) for j in timed if j < len(row.cells))
+            if len(numbers) > 20 and not in_preamble:
+                break
+        elif words := {name for place, name in _words(row).items() if place in numeric}:
+            is_early = words.isdisjoint(seen) and len(numbers) <= max(1, i // 3)
+            are_names = len(words) == len(numeric) > 1 and not mostly(words, _UNIT.fullmatch)
+            if numbers and are_names and (is_early or in_preamble):
+                top, start = numbers[-1] + 1, -1
+            seen |= words
+    return top, start
+
+
 def _find_header(
     rows: Sequence[Row],
     body: Sequence[Sequence[Any]],
     numeric: set[int],
+    timed: set[int],
     width: int,
-    needs: Sequence[str],
 ) -> tuple[Row | None, int]:
-    def count_numbers(row: Row) -> int:
-        return sum(bool(readings(row.cells[i])) for i in numeric if i < len(row.cells))
-
-    if header := next((row for row in rows[:200] if _has_names(row.cells, needs)), None):
-        return header, 0
-    # A preamble has lines of numbers too. The data start below its last line of names.
-    start, numbers, seen = None, list[int](), set[str]()
-    for i, row in enumerate(rows):
-        if 2 * count_numbers(row) > len(numeric):
-            start, numbers = i if start is None else start, [*numbers, i]
-            if len(numbers) > 20:
-                break
-        elif words := {name for place, name in _words(row).items() if place in numeric}:
-            if len(words - seen) == len(numeric) > 1 and len(numbers) <= max(1, i // 3):
-                start = None
-            seen |= words
-    if start is None:
+    """The header, and the line on which the data start if there is none."""
+    top, start = _start_of_data(rows, numeric, timed)
+    if start < 0:
         return rows[0], rows[0].line + 1
-    rows, start = (
-        rows[(top := max((i + 1 for i in numbers if i < start), default=0)) :],
-        start - top,
-    )
+    rows, start = rows[top:], start - top
     above = [_uncommented(row, width) for row in rows[:start]]
     comments = {row.line for row in rows[:start] if _COMMENT.match(text(row.cells[0]))}
     set_apart = {row.line for row, below in pairwise(above) if below.line > row.line + 1}
@@ -204,14 +222,14 @@ def _find_header(
     candidates = [
         row
         for row in above
-        if len(_words(row).keys() & numeric) > count_numbers(row)
+        if len(_words(row).keys() & numeric) > _count_numbers(row, numeric)
         and (len(_words(row)) > 1 or width <= 2)
         and (not _COMMENT.fullmatch(text(row.cells[0])) or (counted and len(row.cells) == width))
     ]
     header = max(candidates, key=likeness, default=None)
     if _is_numbered(rows[start], body) and not (header and 2 * extent(header.cells) > width):
         header = rows[start]
-    titles = [row.line for row in above if _words(row) and not count_numbers(row)]
+    titles = [row.line for row in above if _words(row) and not _count_numbers(row, numeric)]
     return header, max(titles, default=rows[0].line - 1) + 1
 
 
@@ -236,7 +254,7 @@ def _rows_of_units(
 
     def lacks_time(row: Row) -> bool:
         times = "".join(text(cell) for i, cell in enumerate(row.cells) if i in timed)
-        has_moved = any(TIME.search(text(cell)) for cell in row.cells[:_COLUMNS_EXAMINED])
+        has_moved = any(map(_is_time, row.cells[:_COLUMNS_EXAMINED]))
         return (
             bool(timed)
             and not re.search(r"\d", times)
@@ -281,9 +299,8 @@ def is_index(column: Sequence[str]) -> bool:
     """
     values = sorted({int(cell) for cell in column if cell.isdecimal() and len(cell) < 20})
     step = math.gcd(*(value - values[0] for value in values))
-    return 0 < len(values) == len(column) and len(values) ** 2 * step > 14 * (
-        values[-1] - values[0]
-    )
+    count = len(values)
+    return 0 < count == len(column) and count**2 * step > 14 * (values[-1] - values[0])
 
 
 def _is_numbered(row: Row, body: Sequence[Sequence[Any]]) -> bool:

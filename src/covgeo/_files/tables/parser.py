@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from covgeo._files.tables.cells import FEW, key, quantity, readings
+from covgeo._files.tables.headers import Headers, probes
 from covgeo._files.tables.layout import Row, extent
 from covgeo._files.tables.sources import MOST_COLUMNS, Cells, Source, cells_of
 
@@ -19,38 +20,30 @@ _MOST_LINES = 1000  # in one cell
 
 
 class Parser:
-    """One pass through the lines. It keeps the order of columns that the latest header gave."""
+    """One pass through the lines."""
 
     def __init__(self, source: Source, separator: str) -> None:
-        self._source, self._separator, self._width = source, separator, source.width
-        self._names = [key(name) for name in source.header or ()]
-        self._words = {name for name in self._names if name and not readings(name)}
-        self._titles = {_shape(row.cells) for row in source.titles}
-        self._units = {_shape(row.cells) for row in source.heading}
-        self._order: list[int | None] | None = None
+        self._source, self._separator, self.headers = source, separator, Headers(source)
         self._recent: deque[str] = deque(maxlen=50)
         self._unclosed: set[int] = set()
         self._taken = 0
-        self.is_heading = False  # whether no row has come since a header, or since the file began
 
     def parse(self, text: str, first: int, final: bool) -> tuple[Cells | None, int, str]:
         """The rows of some lines, how many lines they took, and the lines of an unfinished row."""
         count = int(np.count_nonzero(np.frombuffer(data := text.encode(), np.uint8) == ord("\n")))
-        if count > FEW and not (self.is_heading or final) and (columns := self._whole(data, count)):
+        is_bulk = count > FEW and not (self.headers.is_heading or final)
+        if is_bulk and (columns := self._whole(data, count)):
             self._recent += text.rsplit("\n", 51)[-51:-1]
             return Cells(columns, range(first, first + count)), count, ""
         lines, rows, broken = text.split("\n"), list[Row](), dict[int, str]()
         unended = first + count if lines[-1] else None
         for row in self.rows(lines if unended else lines[:-1], first, final):
-            if not self._source.is_filled(row) or self._is_header(row):
+            if not self.headers.is_data(row):
                 continue
             if why := self._fault(row, row.line == unended):
                 broken[len(rows)] = why
             self._recent.append(lines[row.line - first])
-            if self._order:
-                cells = [*row.cells, *[""] * self._width]
-                row = Row(row.line, ["" if i is None else cells[i] for i in self._order])
-            rows.append(row)
+            rows.append(self.headers.arranged(row))
         block = cells_of(rows, self._source.width, broken) if rows else None
         if block and len(rows) > FEW:
             block = block._replace(columns=[pa.array(each, pa.string()) for each in block.columns])
@@ -97,59 +90,40 @@ class Parser:
             cells = next(reader)
         except csv.Error as error:
             is_long = reader.line_num >= _MOST_LINES or "field limit" in str(error)
-            if is_long and self._width and reader.line_num > 1:
+            if is_long and self.headers.width and reader.line_num > 1:
                 raise ValueError(
                     f"a quoted cell that starts with {lines[start][:40]!r} goes on for over "
                     f"{_MOST_LINES:,} lines or {csv.field_size_limit():,} characters, the limit."
                 ) from None
             return None, int(not is_starved)
-        if own.count('"') > 1 and len(cells) < self._width == len(own):  # two marks for ditto
+        if own.count('"') > 1 and len(cells) < self.headers.width == len(
+            own
+        ):  # two marks for ditto
             return None, 1
         return cells, reader.line_num
 
     def _is_row(self, line: str, above: list[str]) -> bool:
         """Whether a line is a row of its own, which a ditto mark or a torn line would swallow."""
         cells = [cell.strip('" ') for cell in self._split(line)]
-        if len(cells) == self._width and line.count('"') % 2 == 0 and any(map(readings, cells)):
+        if (
+            len(cells) == self.headers.width
+            and line.count('"') % 2 == 0
+            and any(map(readings, cells))
+        ):
             return True
         pairs = zip(map(readings, above), map(readings, cells), strict=False)
-        return len(cells) == len(above) >= self._width and any(map(all, pairs))
+        return len(cells) == len(above) >= self.headers.width and any(map(all, pairs))
 
     def _split(self, line: str) -> list[str]:
         return line.split(self._separator.strip(" ") or None, MOST_COLUMNS)
 
-    def _is_header(self, row: Row) -> bool:
-        """Whether a row repeats a line from above the data, as when logs are joined or rotated."""
-        if any(key(row.cells[i]) in self._words for i in _probes(len(row.cells))):
-            names = list(map(key, row.cells[row.cells[0] == "#" and self._separator == " " :]))
-            if 2 * len(self._words.intersection(names)) > len(self._words):
-                self._reorder(names)
-                self.is_heading = True
-                return True
-        if self._titles or self.is_heading:
-            shape = _shape(row.cells)
-            if shape in self._titles or (self.is_heading and shape in self._units):
-                return True
-        self.is_heading = False
-        return False
-
-    def _reorder(self, names: list[str]) -> None:
-        self._order, self._width = None, self._source.width
-        if list(filter(None, names)) != list(filter(None, self._names)):
-            places = defaultdict(list)
-            for place, name in enumerate(names):
-                places[name].append(place)
-            self._order = [places[name].pop(0) if places[name] else None for name in self._names]
-            self._order += [None] * (self._width - len(self._names))
-            self._width = len(names)
-
     def _fault(self, row: Row, is_unended: bool) -> str | None:
         """Why the cells of a row cannot be trusted."""
-        cells, width = row.cells, self._width
+        cells, width = row.cells, self.headers.width
         if row.line in self._unclosed:
             self._unclosed.remove(row.line)
             return "it has a quotation mark that is never closed"
-        if self._order and extent(cells) > width:
+        if self.headers.order and extent(cells) > width:
             return f"it has more cells than the table's {width} columns"
         if (is_unended or len(cells) < width) and self._is_cut(cells):
             return "it seems to be cut short"
@@ -165,7 +139,7 @@ class Parser:
 
         last, seen = len(cells) - 1, 0
         for other in map(self._split, self._recent):
-            if len(other) == len(cells) < self._width:  # this writer leaves out empty cells
+            if len(other) == len(cells) < self.headers.width:  # this writer leaves out empty cells
                 return False
             if len(other) > last and quantity(other[last].strip('"'))[0]:
                 if size(other[last]) <= size(cells[last]):
@@ -175,7 +149,7 @@ class Parser:
 
     def _whole(self, data: bytes, count: int) -> list[pa.Array] | None:
         """The columns as Arrow reads them, if each line is one full row of data."""
-        separator, width = self._separator, self._width
+        separator, width = self._separator, self.headers.width
         if b'"' in data:
             # Arrow would close a cell that is open at the end, and keep a quote after a space.
             (quotes,) = np.nonzero((codes := np.frombuffer(data, np.uint8)) == ord('"'))
@@ -207,20 +181,11 @@ class Parser:
         if all(rows.true_count for rows in accumulate(blanks, pc.and_)):
             return None
         names = (str(name).strip() for name in self._source.header or ())
-        words = pa.array([name.lower() for name in names if key(name) in self._words], pa.string())
-        for index in _probes(width):
+        words = pa.array(
+            [name.lower() for name in names if key(name) in self.headers.words], pa.string()
+        )
+        for index in probes(width):
             if pc.is_in(pc.utf8_lower(pc.ascii_trim(filled[index], " #")), words).true_count:
                 return None
         empty = pa.nulls(count, pa.string())
-        return [empty if i is None else filled[i] for i in self._order or range(width)]
-
-
-def _probes(width: int) -> set[int]:
-    """The columns in which a header is looked for. It may have gained new ones at either end."""
-    return {0, width // 2, width - 1}
-
-
-def _shape(cells: Sequence[str]) -> str:
-    """A line without its digits, so that a title is known again under another date."""
-    line = "\t".join(cell.strip() for cell in cells).rstrip()
-    return re.sub(r"\d+", "0", line) if re.search(r"[^\W\d]", line) else line
+        return [empty if i is None else filled[i] for i in self.headers.order or range(width)]

@@ -93,8 +93,8 @@ class Table:
             self._spellings = Spellings(self.source, fitted, needs, levels, self.unused)
             self.source.forget_sample()  # many tables may be open at once
         for name, census in self._spellings.census.items():
-            if name not in self.time_columns and not census.is_numeric:
-                self.unused.setdefault(name, "empty" if census.is_empty else "not numbers")
+            if not census.is_numeric:
+                self.unused.setdefault(name, census.contents)
         self.features = [name for name in self.names if name not in self.unused]
 
     @property
@@ -133,7 +133,7 @@ class Table:
         numbered = self.has_header and len(names) > 1 and is_index(cells.texts(sample.columns[0]))
         unused = dict.fromkeys([*source.index, *names[: unnamed or numbered]], "an index")
         for name, column in zip(names, sample.columns, strict=True):
-            if name in self.time_columns or _ID_OR_TIME.fullmatch(name):
+            if name in self._clock.all_columns or _ID_OR_TIME.fullmatch(name):
                 unused[name] = "an id or time"
             elif len(column) >= 10 and _counts(column[:3]) and _counts(column):
                 unused[name] = "a row counter"

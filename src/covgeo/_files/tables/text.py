@@ -21,7 +21,7 @@ from covgeo._files.tables.sources import Cells, Source
 PIECE = 2**21  # bytes
 _LONGEST = 2**24  # characters in a line
 _NOT_A_TABLE = (
-    "it is not CSV, TSV, xlsx, Parquet or .npy. "
+    "it is not CSV, TSV, xlsx, Parquet or .npy, or its encoding is not recognised. "
     "If it is text, give its --encoding, such as utf-16-le, cp1251 or cp932."
 )
 
@@ -99,7 +99,8 @@ class Text(Source):
                     raise ValueError(f"a line is over {_LONGEST:,} characters, the limit.")
                 if not data:
                     decoder.reset()
-                yield text[:end].replace("\ufeff", ""), origin, not data
+                # Joined files have a byte-order mark inside, and DOS ends a file with Ctrl-Z.
+                yield text[:end].replace("\ufeff", "").replace("\x1a", ""), origin, not data
         except LookupError:
             raise ValueError(f"there is no text encoding named {self._encoding!r}.") from None
         except UnicodeError:
@@ -120,7 +121,7 @@ class Text(Source):
                 yield block._replace(origin=origin)
             line += count
             if final:
-                line, parser.is_heading = 1, True
+                line, parser.headers.is_heading = 1, True
 
 
 def _one_ahead(blocks: Iterator[Cells]) -> Iterator[Cells]:
