@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 
 import covgeo
-from covgeo._files import live
+from covgeo._files import logs
 from covgeo._workflows.rows.trace import Trace
 from covgeo.estimators._engine import Verdicts
 
@@ -54,7 +54,7 @@ def arriving(monkeypatch):
     """Let a followed log give these pieces, and then end."""
 
     def set_pieces(pieces):
-        monkeypatch.setattr(live.Log, "__iter__", lambda _: map(live.Piece, chain(pieces, [b""])))
+        monkeypatch.setattr(logs.Log, "__iter__", lambda _: map(logs.Chunk, chain(pieces, [b""])))
 
     return set_pieces
 
@@ -183,7 +183,7 @@ def test_any_cuts_rotations_and_restarts_give_the_verdicts_of_the_whole_file(
     header, body = later.to_csv(index=False).encode().split(b"\n", 1)
     log, output = model.with_name("log.csv"), model.with_name("s.csv")
     log.write_bytes(header + b"\n")
-    monkeypatch.setattr(live.time, "sleep", Mock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr(logs.time, "sleep", Mock(side_effect=KeyboardInterrupt))
     for turn, piece in enumerate(
         np.split(np.frombuffer(body, "u1"), np.sort(rng.integers(100, len(body), 6)))
     ):

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from covgeo._files import live
+from covgeo._files import logs
 from covgeo._files.atomic import check_writable
 from covgeo._files.journal import Journal
 from covgeo._files.tables import Table
@@ -50,7 +50,7 @@ def follow(monkeypatch, tmp_path):
                 raise KeyboardInterrupt
             waiting.pop(0)()
 
-        monkeypatch.setattr(live.time, "sleep", pause)
+        monkeypatch.setattr(logs.time, "sleep", pause)
         journal = Journal(OUTPUT, follow=True, model=model)
         with listening(found.append), journal, suppress(KeyboardInterrupt):
             state = journal.state or {"sum": np.zeros(1), "name": "x"}

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from covgeo._files.live import Log, Piece
+from covgeo._files.logs import Chunk, Log
 from covgeo._files.tables import Reading, Table, text
 from covgeo._findings import listening
 
@@ -32,7 +32,7 @@ class Arriving(Log):
     def __iter__(self):
         for piece in [*filter(None, self.pieces), b""]:
             self.given += 1
-            yield Piece(piece)
+            yield Chunk(piece)
 
 
 def stored(content, path="t.csv", **options):
@@ -146,7 +146,7 @@ def test_any_table_cut_into_any_pieces_gives_the_blocks_of_the_whole_file(seed, 
         cuts = np.sort(rng.integers(len(data), size=len(data) // size))
         pieces = [data[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
         np.testing.assert_equal(content_of(live(pieces, **model), NAMES), whole)
-    monkeypatch.setattr(text, "PIECE", 2500)
+    monkeypatch.setattr(text, "CHUNK", 2500)
     np.testing.assert_equal(content_of(stored(data, **model), NAMES), whole)
 
 

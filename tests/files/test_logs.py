@@ -21,7 +21,7 @@ WIDE = FRAME.assign(time=TIMES)
 @pytest.fixture(autouse=True)
 def found(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(text, "PIECE", 2048)
+    monkeypatch.setattr(text, "CHUNK", 2048)
     with listening((findings := []).append):
         yield findings
 
@@ -296,7 +296,7 @@ def test_flags_are_one_and_zero(words, suffix):
     ids=["stacked", "ranges", "preamble", "channels", "wrapped"],
 )
 def test_no_line_of_a_header_is_a_row(top, monkeypatch):
-    monkeypatch.setattr(text, "PIECE", 2**21)
+    monkeypatch.setattr(text, "CHUNK", 2**21)
     times = pd.DataFrame({"Date": TIMES.date, "Time": TIMES.time})
     block = is_the_plain_table(top + times.join(FRAME).to_csv(index=False, header=False))
     assert block.rows.tolist() == [*range(1, 91)]

@@ -24,7 +24,7 @@ FRAME = pd.DataFrame(np.random.default_rng(0).normal(20, 2, (60, 3)).round(2), c
 @pytest.fixture(autouse=True)
 def small_blocks_in_an_empty_folder(monkeypatch, tmp_path):
     monkeypatch.setattr(sources, "BLOCK_CELLS", 1)  # 256 rows
-    monkeypatch.setattr(text, "PIECE", 4096)
+    monkeypatch.setattr(text, "CHUNK", 4096)
     monkeypatch.chdir(tmp_path)
 
 

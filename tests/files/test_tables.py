@@ -319,7 +319,7 @@ def test_repeated_names_become_distinct_and_names_match_loosely(saved):
 @pytest.mark.parametrize("suffix", ["csv", "xlsx", "parquet", "npy"])
 def test_every_format_streams_the_same_rows_and_problems(suffix, rng, tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "BLOCK_CELLS", 1)  # 256 rows
-    monkeypatch.setattr(text, "PIECE", 4096)
+    monkeypatch.setattr(text, "CHUNK", 4096)
     frame = pd.DataFrame(rng.normal(size=(600, 3)).round(8), columns=NAMES)
     frame.loc[300, "load"] = np.nan
     path = tmp_path / f"t.{suffix}"

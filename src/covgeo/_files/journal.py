@@ -20,7 +20,7 @@ import numpy as np
 import safetensors.numpy
 
 from covgeo._files.atomic import lock, replacing
-from covgeo._files.live import Log, Mark, Position
+from covgeo._files.logs import Log, Mark, Position
 from covgeo._files.results import csv_lines
 from covgeo._files.streams import STANDARD, named_failures
 from covgeo._files.tables import Block

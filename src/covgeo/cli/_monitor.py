@@ -165,7 +165,7 @@ def score(
     """Score later rows, and print the episodes of alarms with the columns most to blame."""
     from covgeo._files.atomic import replacing
     from covgeo._files.journal import Journal
-    from covgeo._files.live import is_live
+    from covgeo._files.logs import is_live
     from covgeo._files.results import write_columns
     from covgeo._files.tables import Reading
     from covgeo._workflows.rows import demos, matching, monitoring, normal_runs

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from covgeo._files.live import Position
+from covgeo._files.logs import Position
 
 _BACKWARD = 5  # steps in a row, after which live rows are known to come newest first
 

@@ -10,7 +10,7 @@ import numpy as np
 from covgeo._files.tables import cells
 from covgeo._files.tables.cells import FEW, FLAGS, Column, Spelling
 from covgeo._files.tables.reading import Reading
-from covgeo._files.tables.sources import Cells, Source
+from covgeo._files.tables.sources import RawBlock, TableSource
 
 _FEW_WORDS = 12  # as most instruments have for their status, such as Bad and I/O Timeout
 _MOST_WORDS = 200  # that are told apart. More are free text
@@ -124,7 +124,7 @@ class Spellings:
 
     def __init__(
         self,
-        source: Source,
+        source: TableSource,
         fitted: Reading,
         needs: Sequence[str],
         levels: Sequence[float],
@@ -147,7 +147,7 @@ class Spellings:
         self._levels = dict(zip(own, levels, strict=False))
         self._conclude()
 
-    def values(self, block: Cells, names: Sequence[str]) -> np.ndarray:
+    def values(self, block: RawBlock, names: Sequence[str]) -> np.ndarray:
         """The numbers of these columns as `(rows, columns)`, with NaN for a gap."""
         values = self._read(block, names)
         # Cells that gave no value may prove a mark, and any live one may refute a guess.
@@ -167,7 +167,7 @@ class Spellings:
                 )
         return values
 
-    def _read(self, block: Cells, names: Sequence[str]) -> np.ndarray:
+    def _read(self, block: RawBlock, names: Sequence[str]) -> np.ndarray:
         places = list(map(self._source.names.__getitem__, names))
         values = np.empty((len(names), len(block.columns[0])))
         if isinstance(block.columns, np.ndarray):  # one call to NumPy, for a live row's sake
@@ -184,7 +184,7 @@ class Spellings:
             values[values == code] = np.nan
         return values.T
 
-    def _learn(self, block: Cells, names: Sequence[str]) -> None:
+    def _learn(self, block: RawBlock, names: Sequence[str]) -> None:
         known = [self.census[name].findings for name in names]
         self._count(block, names)
         if known != [self.census[name].findings for name in names]:
@@ -210,7 +210,7 @@ class Spellings:
             if not names:
                 break
 
-    def _count(self, block: Cells, names: Sequence[str]) -> None:
+    def _count(self, block: RawBlock, names: Sequence[str]) -> None:
         for name in names:
             self.census[name].add(self._source.column(block, name))
 

@@ -14,7 +14,7 @@ from dateutil import parser
 from covgeo._arrays.times import time_order
 from covgeo._files.tables.cells import TIME, is_missing, number, texts
 from covgeo._files.tables.reading import Reading
-from covgeo._files.tables.sources import Cells, Source
+from covgeo._files.tables.sources import RawBlock, TableSource
 
 TIME_NAME = re.compile(
     r"(?i)time|date|datum|zeit|stamp|epoch|unix|elapsed|yymmdd|时间|日期"
@@ -55,7 +55,7 @@ class Clock:
 
     def __init__(
         self,
-        source: Source,
+        source: TableSource,
         fitted: Reading,
         given: str | None,
         taken: Collection[str | None],
@@ -114,15 +114,15 @@ class Clock:
         if self.day_first is None and (by_day != by_month or "." in min(dates)):
             self.day_first = bool(by_day <= by_month)
 
-    def times(self, block: Cells) -> list[str]:
+    def times(self, block: RawBlock) -> list[str]:
         """As they are written."""
         return self._joined(block, self.columns)
 
-    def _joined(self, block: Cells, names: Iterable[str]) -> list[str]:
+    def _joined(self, block: RawBlock, names: Iterable[str]) -> list[str]:
         columns = [texts(self._source.column(block, name)) for name in names]
         return columns[0] if len(columns) == 1 else list(map(" ".join, zip(*columns, strict=True)))
 
-    def stamps(self, block: Cells, before: float = math.nan) -> np.ndarray:
+    def stamps(self, block: RawBlock, before: float = math.nan) -> np.ndarray:
         """In seconds, or NaN. `before` is the stamp above the first."""
         stamps = np.zeros(len(block.columns[0]))
         if self._texts:

@@ -19,9 +19,9 @@ from pyarrow import parquet, types
 from covgeo._errors import needs_extra
 from covgeo._files.tables.cells import Column, readings, text
 from covgeo._files.tables.headers import Headers
-from covgeo._files.tables.layout import Row
+from covgeo._files.tables.outline import RawRow
 from covgeo._files.tables.reading import Reading
-from covgeo._files.tables.sources import Cells, Source, cells_of
+from covgeo._files.tables.sources import RawBlock, TableSource, cells_of
 
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)><(?!/)')
 _SHARED_TEXT = re.compile(rb' t="s"[^>]*><(?:\w+:)?v>(\d+)')
@@ -29,7 +29,7 @@ _PARQUET = ".parquet", ".parq", ".pq"
 _MOST_TEXT = 2**28  # bytes that repeats of one text may grow to, in a sheet or a block of Parquet
 
 
-class _Workbook(Source):
+class _Workbook(TableSource):
     def __init__(self, path: Path, name: Path, reading: Reading, needs: Sequence[str]) -> None:
         super().__init__(path, name, reading)
         sheets, chosen, sheet = self._sheet()
@@ -40,7 +40,7 @@ class _Workbook(Source):
     def _sheet(self) -> tuple[list[str], str, Any]:
         return _load_sheet(self.path, self.reading.sheet, self.path.stat().st_ctime_ns)
 
-    def _blocks(self) -> Iterator[Cells]:
+    def _blocks(self) -> Iterator[RawBlock]:
         below = (row for row in _rows(self._sheet()[2]) if row.line >= self.first_line)
         headers = Headers(self)
         rows = map(headers.arranged, filter(headers.is_data, below))
@@ -99,15 +99,15 @@ def _unpacked(path: Path) -> io.BytesIO:
     return copy
 
 
-def _rows(sheet: Any) -> Iterator[Row]:
+def _rows(sheet: Any) -> Iterator[RawRow]:
     indent = [""] * (sheet.start or (0, 0))[1]
     for line, cells in enumerate(sheet.iter_rows(), 1):
         # A workbook stores the id 7 as 7.0.
         whole = (int(c) if type(c) is float and abs(c) < 1e16 and c % 1 == 0 else c for c in cells)
-        yield Row(line, [*indent, *whole])
+        yield RawRow(line, [*indent, *whole])
 
 
-class _Parquet(Source):
+class _Parquet(TableSource):
     """One file, or the parts in a folder. Folders named as in `site=north` add a column."""
 
     def __init__(self, path: Path, name: Path, reading: Reading) -> None:
@@ -135,7 +135,7 @@ class _Parquet(Source):
         kinds = {each["field_name"]: str(each["numpy_type"]) for each in pandas.get("columns", ())}
         self._periods = {name: kind for name, kind in kinds.items() if kind.startswith("period[")}
 
-    def _blocks(self) -> Iterator[Cells]:
+    def _blocks(self) -> Iterator[RawBlock]:
         header = list(self.header or ())
         for part, keys in self._parts.items():
             schema = parquet.read_schema(part)
@@ -152,7 +152,7 @@ class _Parquet(Source):
                         batch = batch.append_column(key, pa.repeat(text(keys[key]), len(batch)))
                     batch = batch if batch.schema.names == header else batch.select(header)
                     pairs = zip(batch.columns, map(self._periods.get, header), strict=True)
-                    yield Cells([_column(*pair) for pair in pairs])
+                    yield RawBlock([_column(*pair) for pair in pairs])
 
 
 def _check_growth(file: parquet.FileMetaData, size: int) -> None:
@@ -190,7 +190,7 @@ def _column(cells: pa.Array, period: str | None) -> Column:
     return cells.cast(pa.string()).fill_null("")
 
 
-class _Array(Source):
+class _Array(TableSource):
     def __init__(self, path: Path, name: Path, reading: Reading) -> None:
         super().__init__(path, name, reading)
         array = np.lib.format.open_memmap(path, "r")
@@ -199,16 +199,18 @@ class _Array(Source):
             raise ValueError(f"its shape is {array.shape}, and a table's is (rows, columns).")
         self.width = len(self.header) if self.header else (*array.shape, 1)[1]
 
-    def _blocks(self) -> Iterator[Cells]:
+    def _blocks(self) -> Iterator[RawBlock]:
         for start in range(0, self._length, size := self.block_rows):
             # Mapped anew each time, or the pages that were read would stay in memory.
             rows = np.array(np.lib.format.open_memmap(self.path, "r")[start : start + size])
-            yield Cells(
+            yield RawBlock(
                 [rows[name] for name in self.header or ()] or [*rows.reshape(len(rows), -1).T]
             )
 
 
-def typed_source(path: Path, name: Path, reading: Reading, needs: Sequence[str]) -> Source | None:
+def typed_source(
+    path: Path, name: Path, reading: Reading, needs: Sequence[str]
+) -> TableSource | None:
     """None for text, which is whatever has no other format's suffix."""
     suffix = path.suffix.lower()
     if path.is_dir() or suffix in _PARQUET:

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from covgeo._files.tables.cells import key, readings, text
-from covgeo._files.tables.layout import Row
-from covgeo._files.tables.sources import Source
+from covgeo._files.tables.outline import RawRow
+from covgeo._files.tables.sources import TableSource
 
 
 class Headers:
     """Sees the rows of one pass, and keeps the `order` and `width` that the latest header gave."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: TableSource) -> None:
         self._source, self._names = source, [key(name) for name in source.header or ()]
         self._titles = {_shape(row.cells) for row in source.titles}
         self._units = {_shape(row.cells) for row in source.heading}
@@ -22,7 +22,7 @@ class Headers:
         self.width = source.width
         self.is_heading = False  # whether no row has come since a header, or since the file began
 
-    def is_data(self, row: Row) -> bool:
+    def is_data(self, row: RawRow) -> bool:
         """Whether a row is neither empty, nor repeats a line from above the data."""
         if not self._source.is_filled(row):
             return False
@@ -40,12 +40,12 @@ class Headers:
         self.is_heading = False
         return True
 
-    def arranged(self, row: Row) -> Row:
+    def arranged(self, row: RawRow) -> RawRow:
         """With its cells in the order of the first header."""
         if not self.order:
             return row
         cells = [*row.cells, *[""] * self.width]
-        return Row(row.line, ["" if i is None else cells[i] for i in self.order])
+        return RawRow(row.line, ["" if i is None else cells[i] for i in self.order])
 
     def _reorder(self, names: list[str]) -> None:
         self.order, self.width = None, self._source.width

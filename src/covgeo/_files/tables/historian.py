@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from covgeo._arrays.times import time_order
-from covgeo._files.live import Origin
+from covgeo._files.logs import Origin
 from covgeo._files.tables.cells import is_reading, key, mostly, texts
 from covgeo._files.tables.clock import TIME_NAME, Clock
-from covgeo._files.tables.layout import Row
+from covgeo._files.tables.outline import RawRow
 from covgeo._files.tables.reading import Reading
-from covgeo._files.tables.sources import Cells, Source, cells_of
+from covgeo._files.tables.sources import RawBlock, TableSource, cells_of
 
 _TAG = re.compile(
     r"(?i)_?(tag|var(iable)?|entity|sensor|point|metric|param(eter)?|signal|channel|item|field"
@@ -45,8 +45,8 @@ class _Record(NamedTuple):
 
 
 def widened(
-    source: Source, clock: Clock, fitted: Reading, needs: Sequence[str], named: Collection[str]
-) -> Source | None:
+    source: TableSource, clock: Clock, fitted: Reading, needs: Sequence[str], named: Collection[str]
+) -> TableSource | None:
     """The wide table, if `source` is a long one whose tags and values are not asked for as such."""
     if not clock.columns or not 3 <= source.width <= 20:
         return None
@@ -84,10 +84,10 @@ def _names(columns: Iterable[Sequence[str]]) -> Iterator[str]:
     return (" ".join(parts) if all(parts) else "" for parts in zip(*columns, strict=True))
 
 
-class _Wide(Source):
+class _Wide(TableSource):
     def __init__(
         self,
-        source: Source,
+        source: TableSource,
         clock: Clock,
         fitted: Reading,
         keys: list[str],
@@ -140,7 +140,7 @@ class _Wide(Source):
         self._has_strays = False
         return [each for block in self._long.blocks() for each in self._records(block, keys)]
 
-    def _records(self, block: Cells, keys: Sequence[str]) -> list[_Record]:
+    def _records(self, block: RawBlock, keys: Sequence[str]) -> list[_Record]:
         def column(name: str | None) -> list[str]:
             return texts(self._long.column(block, name)) if name else [""] * len(stamps)
 
@@ -168,7 +168,7 @@ class _Wide(Source):
         for start in range(0, len(held), size := min(2**16, 4 * self.block_rows)):
             yield held[start : start + size], origin
 
-    def _blocks(self) -> Iterator[Cells]:
+    def _blocks(self) -> Iterator[RawBlock]:
         """A row is one scan. It ends when it has every tag, a tag comes again, or time moves on."""
         scan, origin = dict[int, _Record](), None
         place_of = functools.lru_cache(2**16)(lambda tag: self._tags.get(key(tag)))
@@ -192,12 +192,12 @@ class _Wide(Source):
         if scan:
             yield self._block_of([scan], origin)
 
-    def _block_of(self, scans: Sequence[dict[int, _Record]], origin: Origin | None) -> Cells:
+    def _block_of(self, scans: Sequence[dict[int, _Record]], origin: Origin | None) -> RawBlock:
         rows = []
         for scan in scans:
             values = [self._value(scan[i]) if i in scan else "" for i in self._tags.values()]
             records = list(scan.values())
-            rows.append(Row(records[-1].line, [*records[0].time, *values]))
+            rows.append(RawRow(records[-1].line, [*records[0].time, *values]))
         block = cells_of(rows, self.width, {})
         return block._replace(lines=block.lines if rows[0].line else (), origin=origin)
 

@@ -13,8 +13,8 @@ import pyarrow.csv
 
 from covgeo._files.tables.cells import FEW, key, quantity, readings
 from covgeo._files.tables.headers import Headers, probes
-from covgeo._files.tables.layout import Row, extent
-from covgeo._files.tables.sources import MOST_COLUMNS, Cells, Source, cells_of
+from covgeo._files.tables.outline import RawRow, extent
+from covgeo._files.tables.sources import MOST_COLUMNS, RawBlock, TableSource, cells_of
 
 _MOST_LINES = 1000  # in one cell
 
@@ -22,20 +22,20 @@ _MOST_LINES = 1000  # in one cell
 class Parser:
     """One pass through the lines."""
 
-    def __init__(self, source: Source, separator: str) -> None:
+    def __init__(self, source: TableSource, separator: str) -> None:
         self._source, self._separator, self.headers = source, separator, Headers(source)
         self._recent: deque[str] = deque(maxlen=50)
         self._unclosed: set[int] = set()
         self._taken = 0
 
-    def parse(self, text: str, first: int, final: bool) -> tuple[Cells | None, int, str]:
+    def parse(self, text: str, first: int, final: bool) -> tuple[RawBlock | None, int, str]:
         """The rows of some lines, how many lines they took, and the lines of an unfinished row."""
         count = int(np.count_nonzero(np.frombuffer(data := text.encode(), np.uint8) == ord("\n")))
         is_bulk = count > FEW and not (self.headers.is_heading or final)
         if is_bulk and (columns := self._whole(data, count)):
             self._recent += text.rsplit("\n", 51)[-51:-1]
-            return Cells(columns, range(first, first + count)), count, ""
-        lines, rows, broken = text.split("\n"), list[Row](), dict[int, str]()
+            return RawBlock(columns, range(first, first + count)), count, ""
+        lines, rows, broken = text.split("\n"), list[RawRow](), dict[int, str]()
         unended = first + count if lines[-1] else None
         for row in self.rows(lines if unended else lines[:-1], first, final):
             if not self.headers.is_data(row):
@@ -49,7 +49,7 @@ class Parser:
             block = block._replace(columns=[pa.array(each, pa.string()) for each in block.columns])
         return block, self._taken, "\n".join(lines[self._taken :])
 
-    def rows(self, lines: Sequence[str], first: int, final: bool) -> Iterator[Row]:
+    def rows(self, lines: Sequence[str], first: int, final: bool) -> Iterator[RawRow]:
         """The rows of these lines, up to one whose quoted cell may go on in lines yet to come."""
         self._taken = 0
         while (start := self._taken) < len(lines):
@@ -66,7 +66,7 @@ class Parser:
                 if line.count('"') % 2 and '"' not in map(str.strip, cells):
                     self._unclosed.add(first + start)
             self._taken += count
-            yield Row(first + start, cells)
+            yield RawRow(first + start, cells)
 
     def _quoted(
         self, lines: Sequence[str], start: int, final: bool
@@ -117,7 +117,7 @@ class Parser:
     def _split(self, line: str) -> list[str]:
         return line.split(self._separator.strip(" ") or None, MOST_COLUMNS)
 
-    def _fault(self, row: Row, is_unended: bool) -> str | None:
+    def _fault(self, row: RawRow, is_unended: bool) -> str | None:
         """Why the cells of a row cannot be trusted."""
         cells, width = row.cells, self.headers.width
         if row.line in self._unclosed:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from covgeo._files.live import Origin
+from covgeo._files.logs import Origin
 from covgeo._files.tables.cells import Column, key, readings, text
-from covgeo._files.tables.layout import Row, layout_of
+from covgeo._files.tables.outline import RawRow, outline_of
 from covgeo._files.tables.reading import Reading
 from covgeo._findings import Finding, note
 
@@ -21,7 +21,7 @@ _SAMPLE_CELLS = 2**15
 _MOST_IN_ONE_LINE = 20_000  # if that line is the whole table
 
 
-class Cells(NamedTuple):
+class RawBlock(NamedTuple):
     """Consecutive rows, as they are written."""
 
     columns: Sequence[Column]
@@ -29,14 +29,14 @@ class Cells(NamedTuple):
     broken: Mapping[int, str] = {}  # the rows whose cells cannot be trusted, and why
     origin: Origin | None = None  # which file of a followed log they are from
 
-    def part(self, start: int, stop: int | None = None) -> "Cells":
+    def part(self, start: int, stop: int | None = None) -> "RawBlock":
         rows = range(len(self.columns[0]))[start:stop]
         broken = {row - start: why for row, why in self.broken.items() if row in rows}
         columns = [column[start:stop] for column in self.columns]
-        return Cells(columns, self.lines[start:stop], broken, self.origin)
+        return RawBlock(columns, self.lines[start:stop], broken, self.origin)
 
 
-class Source:
+class TableSource:
     """An open table. Its errors are ValueErrors that continue the sentence "Cannot read FILE:".
 
     `path` is where its bytes are, and `name` is what the user calls it.
@@ -45,8 +45,8 @@ class Source:
     header: Sequence[Any] | None = None
     index: Sequence[str] = ()  # the columns that the file declares to be its index
     separator: str | None = None
-    titles: Sequence[Row] = ()  # above the header
-    heading: Sequence[Row] = ()  # the header, and the lines of units under it
+    titles: Sequence[RawRow] = ()  # above the header
+    heading: Sequence[RawRow] = ()  # the header, and the lines of units under it
     width = first_line = 0
     is_live = False
     _empty_line = 0  # the first one below the header whose cells are all empty
@@ -55,22 +55,22 @@ class Source:
         self.path, self.name, self.reading = path, name, reading
         self._remarks: set[str] = set()
 
-    def _blocks(self) -> Iterator[Cells]:
+    def _blocks(self) -> Iterator[RawBlock]:
         raise NotImplementedError
 
-    def blocks(self) -> Iterator[Cells]:
+    def blocks(self) -> Iterator[RawBlock]:
         """All rows. Those of a live source can be gone through only once."""
         return self._begun[1] if self.is_live else self._blocks()
 
     @functools.cached_property
-    def _begun(self) -> tuple[Cells, Iterator[Cells]]:
+    def _begun(self) -> tuple[RawBlock, Iterator[RawBlock]]:
         blocks = self._blocks()
         if not self.width or (first := next(blocks, None)) is None:
             raise ValueError("it has no rows of data.")
         return first, chain([first], blocks if self.is_live else ())
 
     @property
-    def sample(self) -> Cells:
+    def sample(self) -> RawBlock:
         """The first rows."""
         return self._begun[0].part(0, min(max(8, 8 * _SAMPLE_CELLS // self.width), 1000))
 
@@ -107,7 +107,7 @@ class Source:
         matches = [name] if name in self.names else self._names_by_key.get(key(name), [])
         return matches[0] if len(matches) == 1 else None
 
-    def column(self, block: Cells, name: str) -> Column:
+    def column(self, block: RawBlock, name: str) -> Column:
         return block.columns[self.names[name]]
 
     def remark(self, sentence: str, kind: str = "reading") -> None:
@@ -116,7 +116,7 @@ class Source:
             self._remarks.add(sentence)
             note(Finding(kind, f"{self.name}: {sentence}"))
 
-    def is_filled(self, row: Row) -> bool:
+    def is_filled(self, row: RawRow) -> bool:
         if not any(map(text, row.cells)):
             if len(row.cells) >= self.width and 0 < self.first_line <= row.line:
                 self._empty_line = self._empty_line or row.line
@@ -128,7 +128,7 @@ class Source:
             )
         return True
 
-    def _top(self, every_row: Iterable[Row]) -> list[Row]:
+    def _top(self, every_row: Iterable[RawRow]) -> list[RawRow]:
         """Enough of the first rows to tell the layout by."""
         rows, cells = [], 0
         for row in filter(self.is_filled, every_row):
@@ -143,12 +143,12 @@ class Source:
             )
         return rows
 
-    def _lay_out(self, rows: Sequence[Row], needs: Sequence[str]) -> None:
+    def _lay_out(self, rows: Sequence[RawRow], needs: Sequence[str]) -> None:
         """Find the header of a table that someone may have typed, with a title or empty rows."""
         if not rows:
             raise ValueError("it is empty.")
         given = self.reading.header
-        header, self.first_line, self.width, units = layout_of(rows, given, self.separator, needs)
+        header, self.first_line, self.width, units = outline_of(rows, given, self.separator, needs)
         self.header, top = (header.cells, header.line) if header else (None, self.first_line)
         self.titles = [row for row in rows if row.line < top]
         self.heading = [row for row in rows if top <= row.line < self.first_line]
@@ -167,7 +167,7 @@ class Source:
             self.remark(f"Line {units[0]} was taken as part of the header.")
 
 
-def cells_of(rows: Sequence[Row], width: int, broken: Mapping[int, str]) -> Cells:
+def cells_of(rows: Sequence[RawRow], width: int, broken: Mapping[int, str]) -> RawBlock:
     """Rows of any length as columns of Python's objects."""
     blank = [""] * width
     cells = chain.from_iterable([*row.cells[:width], *blank[len(row.cells) :]] for row in rows)
@@ -177,4 +177,4 @@ def cells_of(rows: Sequence[Row], width: int, broken: Mapping[int, str]) -> Cell
         if len(row.cells) > width and any(map(text, row.cells[width:]))
     }
     columns: Any = np.fromiter(cells, object).reshape(-1, width).T
-    return Cells(columns, [row.line for row in rows], {**ragged, **broken})
+    return RawBlock(columns, [row.line for row in rows], {**ragged, **broken})

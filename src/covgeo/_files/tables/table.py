@@ -21,7 +21,7 @@ import numpy as np
 import pyarrow as pa
 
 from covgeo._errors import listing
-from covgeo._files.live import Log, Position
+from covgeo._files.logs import Log, Position
 from covgeo._files.streams import STANDARD, on_disk
 from covgeo._files.tables import cells
 from covgeo._files.tables.blocks import Block, Totals, joined, taken, with_direction
@@ -29,10 +29,10 @@ from covgeo._files.tables.census import Spellings
 from covgeo._files.tables.clock import Clock
 from covgeo._files.tables.formats import typed_source
 from covgeo._files.tables.historian import widened
-from covgeo._files.tables.layout import is_index
+from covgeo._files.tables.outline import is_index
 from covgeo._files.tables.reading import Reading
 from covgeo._files.tables.replay import Replay, is_worth_keeping
-from covgeo._files.tables.sources import Cells
+from covgeo._files.tables.sources import RawBlock
 from covgeo._files.tables.text import Text
 
 _ID_OR_TIME = re.compile(
@@ -195,7 +195,7 @@ class Table:
 
     def _parsed(
         self, features: Sequence[str]
-    ) -> Iterator[tuple[Cells, np.ndarray, dict[int, str]]]:
+    ) -> Iterator[tuple[RawBlock, np.ndarray, dict[int, str]]]:
         """The cells of the other columns, the values of `features`, and their faults by row."""
         totals, used = Totals(), set(features)
         for block in self.source.blocks():
@@ -238,7 +238,9 @@ class Table:
             yield Block(rows, values, texts, problems, times, stamps, position)
         self._replays = {tuple(features): replay} if replay else {}
 
-    def _faults(self, block: Cells, values: np.ndarray, features: Sequence[str]) -> dict[int, str]:
+    def _faults(
+        self, block: RawBlock, values: np.ndarray, features: Sequence[str]
+    ) -> dict[int, str]:
         """Say why each NaN is one, and blank the rows whose cells cannot be trusted."""
         if not (bad := np.isnan(values)).any() and not block.broken:
             return {}

@@ -1,4 +1,4 @@
-"""Delimited text, stored or live. It comes in pieces, which may be cut anywhere."""
+"""Delimited text, stored or live. It comes in chunks, which may be cut anywhere."""
 
 import codecs
 import re
@@ -12,13 +12,13 @@ from pathlib import Path
 
 from charset_normalizer import from_bytes
 
-from covgeo._files.live import Log, Origin, Piece
-from covgeo._files.tables.layout import Row, first_data, separator_of
+from covgeo._files.logs import Chunk, Log, Origin
+from covgeo._files.tables.outline import RawRow, first_data, separator_of
 from covgeo._files.tables.parser import Parser
 from covgeo._files.tables.reading import Reading
-from covgeo._files.tables.sources import Cells, Source
+from covgeo._files.tables.sources import RawBlock, TableSource
 
-PIECE = 2**21  # bytes
+CHUNK = 2**21  # bytes
 _LONGEST = 2**24  # characters in a line
 _NOT_A_TABLE = (
     "it is not CSV, TSV, xlsx, Parquet or .npy, or its encoding is not recognised. "
@@ -26,7 +26,7 @@ _NOT_A_TABLE = (
 )
 
 
-class Text(Source):
+class Text(TableSource):
     """With a `log`, it waits for the first row that has a reading of the columns `needs`."""
 
     separator: str
@@ -41,16 +41,16 @@ class Text(Source):
         log: Log | None,
     ) -> None:
         super().__init__(path, name, reading)
-        self.is_live, pieces, data = log is not None, iter(log or self._pieces()), bytearray()
-        head, rows, lines = list[Piece](), list[Row](), list[str]()
-        for piece in pieces:
-            head.append(piece)
-            data += piece.data
-            if piece.data and not re.search(rb"[\r\n]", piece.data) and len(data) <= _LONGEST:
+        self.is_live, chunks, data = log is not None, iter(log or self._chunks()), bytearray()
+        head, rows, lines = list[Chunk](), list[RawRow](), list[str]()
+        for chunk in chunks:
+            head.append(chunk)
+            data += chunk.data
+            if chunk.data and not re.search(rb"[\r\n]", chunk.data) and len(data) <= _LONGEST:
                 continue
             self._encoding = reading.encoding or _encoding_of(bytes(data), fitted.encoding)
             lines = "".join(text for text, _, _ in self._texts(head)).split("\n", 2000)[:2000]
-            rows = self._first_rows(lines, needs, final=not piece.data)
+            rows = self._first_rows(lines, needs, final=not chunk.data)
             if log and rows and (first := first_data(rows, needs)):
                 # A layout is told from what most rows look like, and titles may outnumber them.
                 rows += [first] * (50 - sum(row.line > first.line for row in rows))
@@ -61,12 +61,12 @@ class Text(Source):
             self.remark(f"Read as {self._encoding}. If names look wrong: --encoding.")
         self._lay_out(rows, needs)
         self.reading = replace(reading, encoding=self._encoding)
-        self._arriving = chain(head, pieces) if log else None
+        self._arriving = chain(head, chunks) if log else None
         if log:
             top = "".join(line + "\n" for line in lines[: self.first_line + 4])
             log.head = top.encode(self._encoding, "replace").decode("latin-1")
 
-    def _first_rows(self, lines: list[str], needs: Sequence[str], final: bool) -> list[Row]:
+    def _first_rows(self, lines: list[str], needs: Sequence[str], final: bool) -> list[RawRow]:
         filled = [line[:2000] for line in lines if line.strip()]
         if filled and "\0" in filled[0]:
             raise ValueError(_NOT_A_TABLE)
@@ -75,22 +75,22 @@ class Text(Source):
         self.separator = separator_of(filled[-count:], filled, needs)
         return self._top(Parser(self, self.separator).rows(lines, 1, final))
 
-    def _pieces(self) -> Iterator[Piece]:
+    def _chunks(self) -> Iterator[Chunk]:
         with self.path.open("rb") as file:
-            while data := file.read(max(PIECE, 2**8 * self.width)):
-                yield Piece(data)
-        yield Piece(b"")
+            while data := file.read(max(CHUNK, 2**8 * self.width)):
+                yield Chunk(data)
+        yield Chunk(b"")
 
-    def _texts(self, pieces: Iterable[Piece]) -> Iterator[tuple[str, Origin | None, bool]]:
-        """The lines that each piece completes, and whether their file ends with them."""
+    def _texts(self, chunks: Iterable[Chunk]) -> Iterator[tuple[str, Origin | None, bool]]:
+        """The lines that each chunk completes, and whether their file ends with them."""
         rest = before = ""
         try:
             errors = "replace" if self.is_live else "strict"  # a stray byte must not end a watch
             decoder = codecs.getincrementaldecoder(self._encoding)(errors)
-            for data, origin in pieces:
+            for data, origin in chunks:
                 if not (new := decoder.decode(data, final=not data)) and data:
                     continue
-                # A piece can end between the two characters of a Windows line end.
+                # A chunk can end between the two characters of a Windows line end.
                 text, before = rest + (new.removeprefix("\n") if before == "\r" else new), new[-1:]
                 if "\r" in text:
                     text = text.replace("\r\n", "\n").replace("\r", "\n")
@@ -108,12 +108,12 @@ class Text(Source):
                 f"it is not all {self._encoding} text. Give its --encoding, such as cp1252."
             ) from None
 
-    def blocks(self) -> Iterator[Cells]:
+    def blocks(self) -> Iterator[RawBlock]:
         return super().blocks() if self.is_live else _one_ahead(self._blocks())
 
-    def _blocks(self) -> Iterator[Cells]:
+    def _blocks(self) -> Iterator[RawBlock]:
         parser, line, skip, waiting = Parser(self, self.separator), 1, self.first_line - 1, ""
-        for new, origin, final in self._texts(self._arriving or self._pieces()):
+        for new, origin, final in self._texts(self._arriving or self._chunks()):
             *skipped, text = (waiting + new).split("\n", skip)
             line, skip = line + len(skipped), skip - len(skipped)
             block, count, waiting = parser.parse("" if skip else text, line, final)
@@ -124,7 +124,7 @@ class Text(Source):
                 line, parser.headers.is_heading = 1, True
 
 
-def _one_ahead(blocks: Iterator[Cells]) -> Iterator[Cells]:
+def _one_ahead(blocks: Iterator[RawBlock]) -> Iterator[RawBlock]:
     """Split the next block while this one is used. Arrow lets go of the interpreter meanwhile."""
     with ThreadPoolExecutor(1) as pool:
         fetch = partial(copy_context().run, lambda: next(blocks, None))

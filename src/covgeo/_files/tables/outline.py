@@ -29,13 +29,13 @@ _UNIT = re.compile(
 )
 
 
-class Row(NamedTuple):
+class RawRow(NamedTuple):
     line: int
     cells: Sequence[Any]
 
 
 class Outline(NamedTuple):
-    header: Row | None
+    header: RawRow | None
     first_line: int  # of the data
     width: int
     units: Sequence[int] = ()  # the lines between the header and the data
@@ -69,10 +69,10 @@ def _has_names(cells: Sequence[Any], needs: Sequence[str]) -> bool:
     return len(cells) >= len(needs) > 0 and set(map(key, needs)) <= set(map(key, cells))
 
 
-def first_data(rows: Sequence[Row], needs: Sequence[str]) -> Row | None:
+def first_data(rows: Sequence[RawRow], needs: Sequence[str]) -> RawRow | None:
     """A typical row of a live table with the columns `needs`, once its data have surely begun."""
 
-    def count(row: Row) -> int:
+    def count(row: RawRow) -> int:
         return sum(map(is_reading, row.cells))
 
     rows, tags = rows[:200], set(map(key, needs))
@@ -95,8 +95,8 @@ def first_data(rows: Sequence[Row], needs: Sequence[str]) -> Row | None:
     return max(filter(count, reversed(data)), key=count, default=None)
 
 
-def layout_of(
-    rows: Sequence[Row], header_line: int | None, separator: str | None, needs: Sequence[str]
+def outline_of(
+    rows: Sequence[RawRow], header_line: int | None, separator: str | None, needs: Sequence[str]
 ) -> Outline:
     """Find the header among rows that are not empty. `header_line` 0 says that there is none."""
     rows = _under_one_header(rows)
@@ -134,12 +134,12 @@ def layout_of(
         ]
     # A cell of the header may be wrapped over several lines.
     first_line = below[len(units)].line if data else sys.maxsize
-    return Outline(Row(header.line, names), first_line, max(width, extent(names)), units)
+    return Outline(RawRow(header.line, names), first_line, max(width, extent(names)), units)
 
 
-def _under_one_header(rows: Sequence[Row]) -> list[Row]:
+def _under_one_header(rows: Sequence[RawRow]) -> list[RawRow]:
     """Without repeats of a line of names, and up to where the names come in another order."""
-    kept, headers = list[Row](), dict[tuple[str, ...], int]()
+    kept, headers = list[RawRow](), dict[tuple[str, ...], int]()
     for row in rows:
         if not any(quantity(cell)[0] for cell in row.cells[:20]):
             names = tuple(_words(row).values())
@@ -154,21 +154,21 @@ def _under_one_header(rows: Sequence[Row]) -> list[Row]:
     return kept
 
 
-def _without_units(row: Row, columns: set[int]) -> Row:
+def _without_units(row: RawRow, columns: set[int]) -> RawRow:
     """With a plain number for each that has a unit, so that the row is known for data."""
     cells = enumerate(row.cells)
-    return Row(row.line, ["0.5" if i in columns and quantity(c)[0] else c for i, c in cells])
+    return RawRow(row.line, ["0.5" if i in columns and quantity(c)[0] else c for i, c in cells])
 
 
 def _is_time(cell: Any) -> bool:
     return bool(TIME.search(text(cell)))
 
 
-def _count_numbers(row: Row, numeric: set[int]) -> int:
+def _count_numbers(row: RawRow, numeric: set[int]) -> int:
     return sum(bool(readings(row.cells[i])) for i in numeric if i < len(row.cells))
 
 
-def _start_of_data(rows: Sequence[Row], numeric: set[int], timed: set[int]) -> tuple[int, int]:
+def _start_of_data(rows: Sequence[RawRow], numeric: set[int], timed: set[int]) -> tuple[int, int]:
     """Where the header may begin, and the first row of numbers below it, or -1.
 
     A preamble has lines of numbers too, but they are few or have no time, and names follow them.
@@ -191,12 +191,12 @@ def _start_of_data(rows: Sequence[Row], numeric: set[int], timed: set[int]) -> t
 
 
 def _find_header(
-    rows: Sequence[Row],
+    rows: Sequence[RawRow],
     body: Sequence[Sequence[Any]],
     numeric: set[int],
     timed: set[int],
     width: int,
-) -> tuple[Row | None, int]:
+) -> tuple[RawRow | None, int]:
     """The header, and the line on which the data start if there is none."""
     top, start = _start_of_data(rows, numeric, timed)
     if start < 0:
@@ -206,7 +206,7 @@ def _find_header(
     comments = {row.line for row in rows[:start] if _COMMENT.match(text(row.cells[0]))}
     set_apart = {row.line for row, below in pairwise(above) if below.line > row.line + 1}
 
-    def likeness(row: Row) -> tuple[int, ...]:
+    def likeness(row: RawRow) -> tuple[int, ...]:
         """Names vary more than groups or units. A title stands apart, or reads like prose."""
         names = set(_words(row).values())
         return (
@@ -233,26 +233,26 @@ def _find_header(
     return header, max(titles, default=rows[0].line - 1) + 1
 
 
-def _words(row: Row) -> dict[int, str]:
+def _words(row: RawRow) -> dict[int, str]:
     cells = enumerate(row.cells[:_COLUMNS_EXAMINED])
     return {i: text(cell) for i, cell in cells if not (is_missing(cell) or readings(cell))}
 
 
-def _uncommented(row: Row, width: int) -> Row:
+def _uncommented(row: RawRow, width: int) -> RawRow:
     """The names behind the # that `numpy.savetxt` writes, if there is one for each column."""
     if not (mark := _COMMENT.match(first := text(row.cells[0]))):
         return row
     cells = [*filter(None, [first[mark.end() :]]), *row.cells[1:]]
     ways = cells, re.split(r"[,;\s]+", " ".join(map(text, cells)).strip())
-    return next((Row(row.line, names) for names in ways if width in (0, len(names))), row)
+    return next((RawRow(row.line, names) for names in ways if width in (0, len(names))), row)
 
 
 def _rows_of_units(
-    below: Sequence[Row], data: Sequence[Any], numeric: set[int], timed: set[int]
+    below: Sequence[RawRow], data: Sequence[Any], numeric: set[int], timed: set[int]
 ) -> list[int]:
     """The lines under the header that are no data: units, channels, ranges and the like."""
 
-    def lacks_time(row: Row) -> bool:
+    def lacks_time(row: RawRow) -> bool:
         times = "".join(text(cell) for i, cell in enumerate(row.cells) if i in timed)
         has_moved = any(map(_is_time, row.cells[:_COLUMNS_EXAMINED]))
         return (
@@ -268,7 +268,7 @@ def _rows_of_units(
     return [row.line for row in stack]
 
 
-def _is_units(row: Row, data: Sequence[Any], numeric: set[int]) -> bool:
+def _is_units(row: RawRow, data: Sequence[Any], numeric: set[int]) -> bool:
     """Whether a row has words over the numbers of `data`, and no time or id like those of it."""
     pairs = list(enumerate(zip(map(text, row.cells), map(text, data), strict=False)))
     filled = [cell for i, (cell, _) in pairs if i in numeric and cell]
@@ -303,7 +303,7 @@ def is_index(column: Sequence[str]) -> bool:
     return 0 < count == len(column) and count**2 * step > 14 * (values[-1] - values[0])
 
 
-def _is_numbered(row: Row, body: Sequence[Sequence[Any]]) -> bool:
+def _is_numbered(row: RawRow, body: Sequence[Sequence[Any]]) -> bool:
     """Whether a row names columns of fractions by evenly rising whole numbers, as 0, 1, 2 do."""
     values = [
         min(found.values()) for found in map(readings, row.cells[:_COLUMNS_EXAMINED]) if found

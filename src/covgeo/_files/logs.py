@@ -15,7 +15,7 @@ from typing import Any, BinaryIO, NamedTuple
 from covgeo._files.streams import STANDARD, is_pipe
 from covgeo._findings import Finding, note
 
-_PIECE = 2**18  # bytes
+_CHUNK = 2**18  # bytes
 _PAUSE = 0.05  # seconds between looks at a file that has not grown
 _TAIL = 4096  # bytes by which a file is known again
 _BINARY = re.compile(rb"PK\x03\x04|PAR1|\x93NUMPY")
@@ -45,7 +45,7 @@ class Origin(NamedTuple):
     lines_done: float = 0  # of this file, by an earlier run
 
 
-class Piece(NamedTuple):
+class Chunk(NamedTuple):
     data: bytes  # none at the end of a file
     origin: Origin | None = None
 
@@ -80,7 +80,7 @@ class Log:
         self.follows = follows and path != STANDARD and not path.is_fifo()
         self.resumes, self.rows_done = resume is not None, resume.rows if resume else 0
 
-    def __iter__(self) -> Iterator[Piece]:
+    def __iter__(self) -> Iterator[Chunk]:
         if self.follows:
             yield from self._followed()
             return
@@ -90,14 +90,14 @@ class Log:
             if self._path == STANDARD
             else self._path.open("rb") as file
         ):
-            yield from map(Piece, iter(lambda: file.read1(_PIECE), b""))
-        yield Piece(b"")
+            yield from map(Chunk, iter(lambda: file.read1(_CHUNK), b""))
+        yield Chunk(b"")
 
-    def _followed(self) -> Iterator[Piece]:
+    def _followed(self) -> Iterator[Chunk]:
         self._origin, self._offset = Origin(1, Mark()), 0
         if resume := self._resume:
             skipped = Origin(0, resume.mark, math.inf)
-            yield from (Piece(resume.head.encode("latin-1"), skipped), Piece(b"", skipped))
+            yield from (Chunk(resume.head.encode("latin-1"), skipped), Chunk(b"", skipped))
             self._origin = Origin(1, resume.mark, resume.line)
         with ExitStack() as held:
             file = None
@@ -123,7 +123,7 @@ class Log:
                     held.close()
                 time.sleep(_PAUSE)
 
-    def _rotated(self) -> Iterator[Piece]:
+    def _rotated(self) -> Iterator[Chunk]:
         """The rest of our file under its new name, and any files that were rotated after it."""
         named = self._path.parent.glob(glob.escape(self._path.stem) + "*")
         others = [path for path in named if path.is_file() and path != self._path]
@@ -147,19 +147,19 @@ class Log:
             return self._origin.mark.is_in(file)
         return False
 
-    def _rest_of(self, file: BinaryIO) -> Iterator[Piece]:
+    def _rest_of(self, file: BinaryIO) -> Iterator[Chunk]:
         while self._origin.mark.is_in(file):  # it may be cut short at any moment
             file.seek(self._offset)
-            if not (data := file.read(_PIECE)):
+            if not (data := file.read(_CHUNK)):
                 return
             if self._offset == 0 and _BINARY.match(data):
                 raise ValueError("only text can be followed as it grows.")
             self._offset += len(data)
             mark = max(self._origin.mark, Mark.at(file, self._offset))
             self._origin = self._origin._replace(mark=mark)
-            yield Piece(data, self._origin)
+            yield Chunk(data, self._origin)
 
-    def _end(self) -> Piece:
-        end, self._offset = Piece(b"", self._origin), 0
+    def _end(self) -> Chunk:
+        end, self._offset = Chunk(b"", self._origin), 0
         self._origin = Origin(self._origin.file + 1, Mark())
         return end
