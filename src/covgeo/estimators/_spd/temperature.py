@@ -1,6 +1,7 @@
 """The unit s for which the softmax of -(d / s)² over the classes is a calibrated probability."""
 
 import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -27,11 +28,14 @@ class Temperature(NamedTuple):
         members = (order[codes[order] == code] for code in np.unique(codes))
         typical = (k[weights[k].cumsum().searchsorted(weights[k].sum() / 2)] for k in members)
         hardest = min(typical, key=margins.__getitem__)
-        scores, weights = scores[np.r_[rows, hardest]], np.r_[weights, 1.0]
-        own = np.r_[scores[rows, codes], -margins[hardest]]
+        scores, weights = scores[np.append(rows, hardest)], np.append(weights, 1.0)
+        own = np.append(scores[rows, codes], -margins[hardest])
+        columns, ones = np.ascontiguousarray(scores.T), np.ones(scores.shape[1])
 
+        @cache  # the search asks again at both ends
         def slope(step: float) -> float:
-            return weights @ (own - (_softmax(math.exp(step) * scores) * scores).sum(axis=1))
+            odds = np.exp(math.exp(step) * columns)
+            return weights @ (own - ones @ (odds * columns) / (ones @ odds))
 
         if slope(-_REACH) <= 0:  # no better than guessing
             return Temperature(self.unit * math.exp(_REACH / 4))
