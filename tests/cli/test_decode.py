@@ -90,6 +90,15 @@ def test_files_of_epochs_are_fitted_and_predicted(cli):
         assert [row["label"] for row in rows()] == list(known)
 
 
+def test_a_bare_array_of_the_fits_shape_is_taken_as_in_the_fit(cli):
+    raw = session("p300")
+    epochs = mne.Epochs(raw, tmin=-0.1, tmax=0.7, preload=True, verbose="error")
+    covgeo.save(decoder := Decoder("p300").fit(epochs, codes := epochs.events[:, 2]), "model")
+    np.savez("a.npz", epochs=epochs.get_data(), labels=1.0 * codes)
+    summary = json.loads(cli("decode", "predict", "model", "a.npz", "--json").stdout)
+    assert summary["correct"] == (decoder.predict(epochs) == codes).sum()
+
+
 def test_a_recording_without_events_is_decided_at_a_step(model, cli):
     write((raw := session(seed=1)).copy().set_annotations(None), "b_raw.fif")
     assert "--step" in cli("decode", "predict", model, "b_raw.fif").stderr

@@ -14,6 +14,7 @@ import covgeo
 from covgeo import spd
 from covgeo.estimators import Decoder, TangentSpace
 from covgeo.estimators._decoding import decoder as module
+from covgeo.estimators._decoding.familiarity import roots
 from covgeo.estimators._decoding.judge import Session
 
 mne = pytest.importorskip("mne")
@@ -229,7 +230,7 @@ def test_the_running_mean_moves_along_geodesics(rng):
         total = total * 0.5 ** (1 / 16) + 1
         expected.append(TangentSpace().fit([mean]).transform([matrix])[0] * (1 - 1 / total))
         mean = spd.geodesic(mean, matrix, 1 / total)
-    assert_allclose(Session().recentred(X[1:], X[0]), expected, atol=1e-9)
+    assert_allclose(Session().recentred(X[1:], roots(X[0])), expected, atol=1e-9)
 
 
 def test_recentring_follows_a_change_of_contact():
@@ -321,3 +322,37 @@ def test_real_ssvep_is_decoded_in_another_session_from_one_second(data):
     X, y = arrays["epochs"][..., :256], arrays["labels"]
     decoder = Decoder("ssvep", sfreq=256, stimuli={1: 13, 2: 17, 3: 21})
     assert cross_val_score(decoder, X, y, cv=StratifiedKFold(3)).mean() > 0.85
+
+
+@pytest.mark.parametrize("epoched", [False, True])
+def test_training_recordings_in_other_units_are_converted(epoched):
+    runs = [session(seed=seed, trials=12) for seed in range(3)]
+    if epoched:
+        runs = [mne.Epochs(run, tmin=0, tmax=1.9, baseline=None, preload=True) for run in runs]
+    mixed = runs[0], runs[1].copy().apply_function(lambda x: 1e6 * x)
+    found, expected = (Decoder("imagery", band=(8, 32)).fit(X) for X in (mixed, runs[:2]))
+    assert_allclose(found.predict_proba(runs[2]), expected.predict_proba(runs[2]), rtol=1e-6)
+
+
+def test_epochs_of_the_right_length_at_another_time_are_refused():
+    raw = session()
+    before = mne.Epochs(raw.copy().filter(8, 32), tmin=-1.5, tmax=0, baseline=None, preload=True)
+    with pytest.raises(ValueError, match="Cut them to cover it"):
+        Decoder("imagery").fit(raw).predict(before)
+
+
+def test_a_signal_that_stands_still_is_missing_in_the_fit_and_live():
+    raw = session()
+    raw[:, 20 * RATE : 40 * RATE] = raw.get_data()[:, 20 * RATE, None]
+    decoder, test = Decoder("imagery").fit(raw), session(seed=1)
+    assert decoder.counts_.sum() == 30 and decoder.score(test, labels(test)) == 1
+    stream, whole = decoder.stream(1), decoder.decide(raw, step=1)
+    live = [each for x in np.array_split(raw.get_data().T, 300) for each in stream.update(x)]
+    assert [each.doubt for each in live] == [each.doubt for each in whole]
+    assert_allclose([each.probabilities for each in live], [each.probabilities for each in whole])
+
+
+def test_epochs_that_were_flat_before_their_filter_are_left_out(rng):
+    X, y = rng.standard_normal((20, 3, 64)), np.arange(20) % 2
+    X[:4] *= 1e-14
+    assert Decoder("imagery").fit(X, y).counts_.tolist() == [8, 8]

@@ -88,7 +88,8 @@ def test_no_trial_or_filter_crosses_brainvisions_new_segment():
         )
         with open(f"{name}.vmrk", "a") as markers:
             markers.write(f"Mk99=New Segment,,{join + 1},1,0,20200101120000000000\n")
-    assert_session("a.vhdr", lost=[5], events=("s1", "s2"))
+    for name in "a.vhdr", "a.eeg":
+        assert_session(name, lost=[5], events=("s1", "s2"))
     options = {"event": ["s1", "s2"], "window": (0, 1), "band": [(1, 20)]}
     level, jumped = (read_pooled([Path(f"{name}.vhdr")], **options).bands for name in "ab")
     assert_allclose(jumped, level, atol=1e-8)
@@ -193,6 +194,10 @@ def test_meg_reference_sensors_are_not_used():
         ("RAW_TP9,RAW_AF7", "Alpha_TP9,AUX_RIGHT,Gyro_X,HSI_TP9,HeadBandOn,Battery"),
         ("E1,E2,E3,Cz", "ECG,DIN"),
         ("Fc5.,Cz..,Afz.,T10.,Iz..", "x_dir,Photodiode"),
+        ("EXG Channel 0,EXG Channel 1", "Not Used,Not Used.1,Digital Channel 0 (D11)"),
+        ("EEG.AF3,EEG.Pz", "EEG.FwBufferSize,EEG.FwClockTime"),
+        ("Fp1,Fp2", "attention,meditation,poorSignal"),
+        ("C3,Cz,C4", "DC01,DC02,DC03,DC04"),
         ("C3,Cz,C4", "AIN1,Force,Knob"),
         ("left front,right front,back", "Trigger"),
     ],
@@ -217,6 +222,30 @@ def test_bids_sidecars_overrule_the_file(inherited):
         f"{stem}_channels.tsv", sep="\t", index=False, encoding="utf-8-sig"
     )
     assert_session(path)
+
+
+def test_bids_events_without_a_trial_type_are_named_by_the_one_column_that_could():
+    pytest.importorskip("mne_bids")
+    write_edf("sub-01_eeg.edf", EEG, RATE)
+    events = pd.DataFrame(NOTES, columns=["onset", "duration", "event_type"])
+    events.to_csv("sub-01_events.tsv", sep="\t", index=False)
+    assert_session("sub-01_eeg.edf")
+    events.assign(condition=1).to_csv("sub-01_events.tsv", sep="\t", index=False)
+    with pytest.raises(ValueError, match="Call that one trial_type"):
+        assert_session("sub-01_eeg.edf")
+
+
+@pytest.mark.parametrize(
+    ("names", "asked", "used"),
+    [
+        ("C3,Cz,TRIGGER", None, "C3,Cz"),
+        ("acc_x,acc_y,light", None, "acc_x,acc_y,light"),
+        ("C3..,EEG.Cz,RAW_C4 (µV)", ["c4,C3,Cz"], "RAW_C4 (µV),C3..,EEG.Cz"),
+    ],
+)
+def test_the_channels_of_arrays_are_chosen_as_those_of_recordings(names, asked, used):
+    np.savez("a.npz", epochs=SIGNALS.reshape(3, -1, RATE).swapaxes(0, 1), ch_names=names.split(","))
+    assert read_pooled([Path("a.npz")], channel=asked).channels == used.split(",")
 
 
 @pytest.mark.slow
@@ -270,6 +299,8 @@ HEADBANDS = {
     "decimal commas": lambda path: headband({"Time (s)": TIMES}, Trigger=pulses() * 1.0).to_csv(
         path, sep=";", decimal=",", index=False, encoding="utf-16"
     ),
+    "names in one word": lambda path: headband({"UnixTimeMs": 1000 * UNIX}, cue=MARKS).to_csv(path),
+    "lsl": lambda path: headband({"lsl_ts": UNIX}, condition=WORDS).to_csv(path),
     "mind monitor": mind_monitor,
     "openbci": with_preamble(
         "%OpenBCI Raw EXG Data\n%Number of channels = 3\n%Sample Rate = 64 Hz\n",

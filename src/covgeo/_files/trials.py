@@ -12,7 +12,7 @@ import numpy as np
 from covgeo._errors import listing, spelled
 from covgeo._files.arrays import Arrays, read_arrays
 from covgeo._files.toolboxes import Struct, epoched, structs
-from covgeo.covariance._engine import borne_out
+from covgeo.covariance._engine import borne_out, electrodes, is_montage, matching_channels
 
 MOST_TRIALS = 1_000_000
 _MATRIX_NAMES = ("covs", "covariances", "matrices")
@@ -42,6 +42,12 @@ class Trials(NamedTuple):
     files: np.ndarray | None = None  # the number of each trial's file, once they are pooled
     brain: list[str] | None = None  # the channels to use, where the file also has others
 
+    def events(self) -> list[str]:
+        """The labels as text, in which 1.0 is 1."""
+        floats = self.labels is not None and self.labels.dtype.kind == "f"
+        names = [] if self.labels is None else map(str, self.labels)
+        return [name.removesuffix(".0") if floats else name for name in names]
+
     def take(self, chosen: np.ndarray) -> "Trials":
         """Some of the trials of one file, before any filtering."""
         columns = {name: getattr(self, name) for name in ("values", "labels", "groups", "onsets")}
@@ -60,7 +66,8 @@ class Trials(NamedTuple):
 
 def chosen_channels(source: object, present: Sequence[str], wanted: Sequence[str]) -> list[str]:
     """The channels to use, after saying which are not."""
-    flag = spelled("channel", "")
+    flag, found = spelled("channel", ""), matching_channels(wanted, present)
+    wanted = [present[found[name]] if name in found else name for name in wanted]
     if missing := [name for name in wanted if name not in present]:
         raise ValueError(f"{source} has no channel {missing[0]!r}. It has {listing(present, 400)}.")
     if not wanted:
@@ -137,7 +144,10 @@ def _of_array(
     (rate,) = _remark(arrays, _RATE_NAMES, 1, "fiu") or [None]
     (start,) = _remark(arrays, ["tmin", "xmin"], 1, "fiu") or [None]
     channels = _remark(arrays, ["ch_names"], values.shape[1], "U")
-    return Trials(name, values, "times" in (axes or ()), y, None, rate, start, channels)
+    trials = Trials(name, values, "times" in (axes or ()), y, None, rate, start, channels)
+    if trials.are_epochs and channels and is_montage(channels):
+        return trials._replace(brain=brain if (brain := electrodes(channels)) != channels else None)
+    return trials
 
 
 def _parse_axes(text: str) -> tuple[str, ...]:

@@ -16,8 +16,10 @@ from covgeo.covariance._sensors import (
     brain_channels,
     electrodes,
     good_channels,
+    is_montage,
     is_trigger,
     kinds_by_size,
+    matching_channels,
 )
 from covgeo.covariance._shrinkage import (
     check_shrinkage,
@@ -46,9 +48,11 @@ from covgeo.covariance._subspace import (
     without_rounding,
 )
 from covgeo.covariance._timeline import (
+    STALL,
     Timeline,
     classes_of,
     event_listing,
+    missing_samples,
     timeline,
     trigger_channels,
 )
@@ -56,6 +60,7 @@ from covgeo.covariance._triggers import trigger_events
 from covgeo.covariance._whitening import packed_whitening, report, whitening
 
 __all__ = [
+    "STALL",
     "DistanceLaw",
     "Epochs",
     "HeldOutLaw",
@@ -79,11 +84,14 @@ __all__ = [
     "fence",
     "filtered",
     "good_channels",
+    "is_montage",
     "is_trigger",
     "kind_levels",
     "kinds_by_size",
     "leave",
     "ledoit_wolf_amount",
+    "matching_channels",
+    "missing_samples",
     "packed_whitening",
     "purged",
     "rank_remedy",

@@ -2,6 +2,8 @@
 
 import re
 import sys
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,13 +15,15 @@ _BRAIN = ("meg", "eeg", "csd", "seeg", "ecog", "dbs", "fnirs")
 # EDF, BDF, GDF, XDF and CSV files call every channel EEG, so the names have to tell.
 _PREFIX = re.compile(r"(eeg|raw)[\W_]*(?=[a-z\d])", re.IGNORECASE)
 _TRIGGER = re.compile(
-    r"stim|sti[\W_]?\d|trig|trg|uppt|mark|event|status|label|class|target", re.IGNORECASE
+    r"stim|sti[\W_]?\d|trig|trg|uppt|mark|event|status|label|class|target|condition|cue|task",
+    re.IGNORECASE,
 )
 _ABOUT_TRIGGER = re.compile(r"index|type$|time|date|duration", re.IGNORECASE)  # as "MarkerIndex"
 _OTHER_SENSOR = re.compile(
     r"(.*[\W_]|[hvlr])?(eog|e[ckm]g|aux|gyr|acc|counter|batt|quality)"
     r"|(erg|gsr|eda|resp|plet|ppg|pulse|s[ap]o2|temp|photo|photic|diode|light|audio|misc|bip|ana|other"
-    r"|interpolated|time|sample|index|packet|valid|sync|cq|rawcq|raw_cq|[lr]oc\b)",
+    r"|interpolated|time|sample|index|packet|valid|sync|cq|rawcq|raw_cq|[lr]oc\b|digital|force"
+    r"|not used|(dc|[ad]in)\W?\d)",
     re.IGNORECASE,
 )
 _EXTERNAL = re.compile(r"ex(g|t|\W?\d)", re.IGNORECASE)  # BioSemi's extras, but OpenBCI's EEG
@@ -30,6 +34,8 @@ _ELECTRODE = re.compile(  # of the 10-5 system, perhaps with its reference, as i
 )
 _MEG = re.compile(r"MEG|M[LRZ][CFOPT]\d\d")
 _NUMBERED = re.compile(r"\D*\d+\W*$")
+_SITED = re.compile(r".*\d|[a-z]{1,3}z", re.IGNORECASE)  # unlike "attention" and "Not Used"
+_DECORATION = re.compile(r"^(eeg|raw)[\W_]+|[ _-]ref$|[\W_]+[uμ]v\W*$|[. ]+$")  # "EEG C3-REF"
 
 _UNIT_GAP = 1e6  # between variances. Volts and teslas are 1e12 or more apart
 _MAGNETIC = 1e-18  # only variances in T² and (T/m)² are under this
@@ -61,11 +67,14 @@ def brain_channels(info: Any) -> list[str]:
 def electrodes(names: list[str]) -> list[str]:
     """The names that can be those of EEG electrodes.
 
-    Known names of other sensors go first. Then, if most of the rest follow one scheme, as C3 and
-    Cz do, or E1 and E2, a name outside it goes too.
+    Known names of other sensors go first, and plain words if any two names are more than that.
+    Then, if most of the rest follow one scheme, as C3 and Cz do, or E1 and E2, a name outside it
+    goes too.
     """
-    bare = {name: name[m.end() :] if (m := _PREFIX.match(name)) else name for name in names}
+    bare = {name: _bare(name) for name in names}
     names = [n for n in names if not (_TRIGGER.match(bare[n]) or _OTHER_SENSOR.match(bare[n]))]
+    if len(sited := [name for name in names if _SITED.match(bare[name])]) > 1:
+        names = sited
     names = [name for name in names if not _EXTERNAL.match(bare[name])] or names
     placed = {n for n in names if bare[n] != n or _ELECTRODE.match(n) or _MEG.match(n)}
     sites = {bare[name] for name in placed}  # "Alpha_TP9" and "CQ.AF3" only describe an electrode
@@ -78,8 +87,32 @@ def electrodes(names: list[str]) -> list[str]:
 
 
 def is_trigger(name: str) -> bool:
-    bare = name[found.end() :] if (found := _PREFIX.match(name)) else name
+    bare = _bare(name)
     return bool(_TRIGGER.match(bare)) and not _ABOUT_TRIGGER.search(bare.replace("_type", ""))
+
+
+def is_montage(names: Sequence[str]) -> bool:
+    """Whether most are sites on the scalp, and so the others' names can be judged as for EEG."""
+    return 2 * sum(bool(_ELECTRODE.match(_bare(name))) for name in names) > len(names)
+
+
+def _bare(name: str) -> str:
+    return name[found.end() :] if (found := _PREFIX.match(name)) else name
+
+
+def matching_channels(wanted: Sequence[str], present: Sequence[str]) -> dict[str, int]:
+    """The place of each wanted name that has exactly one, which no other wanted name could take."""
+    found: dict[str, int] = {}
+    for spelling in _plain, str:
+        theirs, ours = list(map(spelling, present)), list(map(spelling, wanted))
+        counts, asked = Counter(theirs), Counter(ours)
+        place = {name: k for k, name in enumerate(theirs) if counts[name] == asked[name] == 1}
+        found |= {name: place[key] for name, key in zip(wanted, ours, strict=True) if key in place}
+    return found
+
+
+def _plain(name: str) -> str:
+    return _DECORATION.sub("", str(name).casefold())
 
 
 def kinds_by_size(variances: Array) -> np.ndarray:

@@ -21,6 +21,7 @@ _GAP = re.compile(r"bad_acq_skip|bad_nan", re.IGNORECASE)
 _BAD = re.compile(r"bad", re.IGNORECASE)
 _GDF_TRIAL, _GDF_REJECTED = "768", "1023"
 _BIOSEMI_EPOCH = 1 << 16  # rises when saving goes on after a pause. The bits below hold the code
+STALL = 64  # samples, for which no working amplifier gives the same on every channel
 _MOST_LISTED = 40  # kinds of event
 
 
@@ -40,8 +41,8 @@ class Timeline(NamedTuple):
         return self._replace(names=names, onsets=onsets, durations=durations)
 
     def without_gaps(self, signals: np.ndarray) -> "Timeline":
-        """With breaks around the samples of `signals` `(channels, times)` that are not finite."""
-        missing = ~np.isfinite(signals).all(axis=0)
+        """With breaks around the `missing_samples` of `signals`."""
+        missing = missing_samples(signals)
         gaps = np.flatnonzero(np.diff(missing, prepend=False, append=False)).reshape(-1, 2)
         known = np.r_[0, self.stretches.ravel(), len(missing)].reshape(-1, 2)
         return self._replace(stretches=_between(np.r_[known, gaps], len(missing)))
@@ -53,6 +54,18 @@ class Timeline(NamedTuple):
         ends = np.r_[-np.inf, stops][starts.searchsorted(at + min(first, 0), "right")]
         spoilt = _touch(self.bad, at + first, at + stop) | _touch(self.rejected, at, at + 1)
         return (at + max(stop, 1) <= ends) & ~spoilt
+
+
+def missing_samples(signals: np.ndarray) -> np.ndarray:
+    """The times of `signals` `(channels, times)` that are not finite, or have long stood still.
+
+    An amplifier that has lost its link repeats a sample, which a filter turns into a signal that
+    is ever fainter and never flat. Only earlier samples count, so a live signal is judged alike.
+    """
+    changes = np.append(True, (signals[:, 1:] != signals[:, :-1]).any(axis=0)).cumsum()
+    missing = ~np.isfinite(signals).all(axis=0)
+    missing[STALL:] |= changes[STALL:] == changes[:-STALL]
+    return missing
 
 
 def _touch(spans: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from covgeo._files.recordings.edf import PAUSE
-from covgeo.covariance._engine import timeline, trigger_channels
+from covgeo.covariance._engine import is_trigger, timeline, trigger_channels
 
 _BRAIN = {"EEG", "ECOG", "SEEG", "DBS", "N/A"}
 _log = logging.getLogger("covgeo")
@@ -72,6 +72,8 @@ def _replace_events(raw: Any, sidecar: Path) -> None:
             f"it has a pause, and {sidecar.name} does not say whether its onsets count that time"
         )
     given = events_file_to_annotation_kwargs(sidecar)
+    if {*given["description"]} == {"n/a"}:
+        given["description"] = _in_another_column(given["extras"], sidecar)
     tags = {tag for name in given["description"] for tag in name.split("/")}
     own, notes, rate = timeline(raw), raw.annotations, raw.info["sfreq"]
     notes.delete(np.flatnonzero([name in own.names for name in notes.description]))
@@ -85,3 +87,13 @@ def _replace_events(raw: Any, sidecar: Path) -> None:
     ):
         added = mne.Annotations(onsets + raw.first_time, durations, names)
         notes.append(added.onset, added.duration, added.description)
+
+
+def _in_another_column(rows: list[dict[str, Any]] | None, sidecar: Path) -> list[str]:
+    """BIDS does not require a trial_type, and data sets with HED tags call it event_type."""
+    columns = sorted(rows[0]) if rows else []
+    if len(named := [*filter(is_trigger, columns)]) != 1:
+        raise ValueError(
+            f"{sidecar.name} does not say which column names its events. Call that one trial_type"
+        )
+    return [str(row[named[0]]) for row in rows or []]

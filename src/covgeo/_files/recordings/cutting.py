@@ -31,9 +31,8 @@ class Recording(NamedTuple):
     def rate(self) -> float:
         return self.raw.info["sfreq"]
 
-    @property
-    def labels(self) -> np.ndarray:
-        return self.timeline.names
+    def events(self) -> list[str]:
+        return self.timeline.names.tolist()
 
     def of_classes(self, classes: np.ndarray) -> "Recording":
         """With the events renamed, and without those whose class is ""."""

@@ -16,8 +16,8 @@ _START = 1 << 20  # bytes, within which the names and the first rows must come
 _MOST_COLUMNS = 4096
 _NUMBER = re.compile(r'\s*"?[+-]?[\d.,]+(e[+-]?\d+)?"?\s*$', re.IGNORECASE)
 _STATED_RATE = re.compile(r"(?i)sampl\w+[ _]?(?:rate|freq\w*)[^\d\n]{0,8}(\d+\.?\d*)")
-_TIME = re.compile(r"(.*[\W_])?(time(stamps?)?|seconds|t)([\W_].*)?$", re.IGNORECASE)
-_MILLISECONDS = re.compile(r"[\W_](ms|milli)", re.IGNORECASE)
+_TIME = re.compile(r"(.*[\W_])?(time(stamps?)?|sec(ond)?s?|ts?)([\W_].*)?$", re.IGNORECASE)
+_MILLISECONDS = re.compile(r"[\W_]ms|ms$|milli", re.IGNORECASE)
 _UNIT = re.compile(r"\W*([uµμm]|micro)v(olts?)?\W*$", re.IGNORECASE)
 _NOTES = re.compile(r"elements|annotation|note|comment", re.IGNORECASE)
 _SLOWEST = 8  # hertz. A rate between this and a thousand times as much tells the stamps' unit
@@ -28,7 +28,9 @@ def read_table(path: Path, rate: float | None) -> Any:
     if not rate and (stated := _STATED_RATE.search(preamble)):
         rate = float(stated[1])
     marks = [name for name in table if is_trigger(name) or _NOTES.match(name)]
-    times = next(filter(_TIME.match, table.columns.drop(marks)), None)
+    others = table.columns.drop(marks)
+    clocks = [*filter(_TIME.match, others), *(name for name in others if "time" in name.lower())]
+    times = clocks[0] if clocks else None
     numbers = table.apply(pd.to_numeric, errors="coerce").dropna(axis=1, how="all")
     numbers = numbers.drop(columns=[times], errors="ignore")
     # Some programs give an event, or a reading of a slower sensor, a row of its own.

@@ -164,6 +164,8 @@ def _is_boxy(path: Path) -> bool:
 def _read_by_mne(path: Path) -> Any:
     import mne
 
+    if path.suffix in (".eeg", ".vmrk") and (header := path.with_suffix(".vhdr")).exists():
+        path = header
     try:
         return mne.io.read_raw(path)
     except ValueError as error:  # its advice is for those who call MNE themselves

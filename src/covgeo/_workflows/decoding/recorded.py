@@ -1,5 +1,6 @@
 """Fitting a decoder to files, and applying it to another."""
 
+import logging
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -18,6 +19,7 @@ from covgeo.covariance._engine import classes_of
 from covgeo.estimators import Decoder
 
 _CLEARLY = 2  # standard errors
+_log = logging.getLogger("covgeo")
 
 
 def load_decoder(path: Path) -> Decoder:
@@ -59,12 +61,27 @@ def decide_on(
     if not isinstance(opened, Trials):
         with quiet():
             return decoder.decide(opened, events, step)
-    labelled = opened.labels is not None
+    opened, labelled = _as_in_the_fit(opened, decoder), opened.labels is not None
     if not labelled:
+        if events:
+            raise ValueError(f"--event chooses among labels. Name those of {path} with --labels.")
         opened = opened._replace(labels=np.zeros(len(opened.values), int))
     with quiet():
         decisions = decoder.decide(_epochs(opened, path, events), step=step)
     return decisions if labelled else [each._replace(label=None) for each in decisions]
+
+
+def _as_in_the_fit(trials: Trials, decoder: Decoder) -> Trials:
+    """Like a bare array, epochs of the fit's shape are taken to be like it in all they omit."""
+    names, window = list(getattr(decoder, "feature_names_in_", [])), decoder.window_
+    channels, times = trials.values.shape[1:]
+    if not trials.channels and channels == len(names) and not "".join(names).isdigit():
+        _log.info("The file does not name its channels. Taking them in the order of the fit.")
+        trials = trials._replace(channels=names)
+    if window and decoder.sfreq_ and times == round((window[1] - window[0]) * decoder.sfreq_):
+        start = window[0] if trials.start is None else trials.start
+        trials = trials._replace(rate=trials.rate or decoder.sfreq_, start=start)
+    return trials
 
 
 def _epochs(trials: Trials, path: Path, events: Sequence[str] | None) -> Any:
@@ -78,7 +95,7 @@ def _epochs(trials: Trials, path: Path, events: Sequence[str] | None) -> Any:
         raise ValueError(f"{path} does not give its epochs' classes. Name them with --labels.")
     if trials.rate is None:
         raise ValueError(f"{path} does not say its sampling rate. Give --rate.")
-    labels = trials.labels.astype(str)
+    labels = np.array(trials.events())
     labels = classes_of(labels, events) if events else labels
     names, codes = np.unique(labels[kept := labels != ""], return_inverse=True)
     channels = trials.channels or [str(k + 1) for k in range(trials.values.shape[1])]

@@ -78,22 +78,13 @@ def read_pooled(
     )
 
 
-def _event_names(file: Recording | Trials) -> list[str]:
-    if file.labels is None:
-        return []
-    names = map(str, file.labels)
-    return (
-        [name.removesuffix(".0") for name in names] if file.labels.dtype.kind == "f" else [*names]
-    )
-
-
 def _listed(files: Sequence[File]) -> str:
-    return event_listing(name for _, file in files for name in _event_names(file))
+    return event_listing(name for _, file in files for name in file.events())
 
 
 def _with_events(files: Sequence[File], wanted: Sequence[str]) -> list[File]:
     """Keep the trials of the wanted events, each of which becomes a class."""
-    names = [_event_names(file) for _, file in files]
+    names = [file.events() for _, file in files]
     classes = classes_of([name for own in names for name in own], wanted)
     kept: list[File] = []
     for (path, file), own in zip(

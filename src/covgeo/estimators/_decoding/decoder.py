@@ -23,9 +23,17 @@ from covgeo.estimators._decoding.defaults import (
     stimulus_owners,
 )
 from covgeo.estimators._decoding.familiarity import DOUBTS
-from covgeo.estimators._decoding.judge import MISSING, MODELS, Job, Judge, Session, Verdicts
+from covgeo.estimators._decoding.judge import (
+    MISSING,
+    MODELS,
+    Job,
+    Judge,
+    Session,
+    Verdicts,
+    to_one_unit,
+)
 from covgeo.estimators._decoding.stream import Decision, DecisionStream, decisions
-from covgeo.estimators._decoding.windows import Cutter
+from covgeo.estimators._decoding.windows import Cutter, mne_parts
 from covgeo.estimators._matrices import StackEstimator, as_labels, check_several, one_each
 
 if TYPE_CHECKING:
@@ -35,13 +43,14 @@ if TYPE_CHECKING:
     Signals: TypeAlias = BaseRaw | BaseEpochs | Sequence[BaseRaw | BaseEpochs] | ArrayLike
 
 _FOLDS, _MOST_CLASSES = 5, 256
+_FLAT = 1e-8  # of the usual swing: what an earlier filter leaves of a constant
 _TILE = 2**21  # numbers in the windows that are judged at once
 _REMEDIES = dict(
     zip(
         DOUBTS,
         [
             "Check the units and the amplifier's gain",
-            "Check the sampling rate and the filter. Epochs count as filtered unless band is given",
+            "Check the rate and the filter. Epochs count as filtered unless the fit had a band",
             "Check the order of the channels and the reference",
         ],
         strict=True,
@@ -154,8 +163,12 @@ class Decoder(ClassifierMixin, StackEstimator):
         self._check_parameters()
         self._cutter, kinds = settle(X, self._fitted_with)
         windows, events, recordings, starts = _training_trials(self._cutter, X)
+        sizes = list(map(len, mne_parts(X, "epochs"))) or np.bincount(recordings).tolist()
+        if len(sizes) > 1 and min(sizes) >= FEWEST:  # and not single epochs, of which one is loud
+            to_one_unit(np.split(windows, np.cumsum(sizes[:-1])), kinds)
         labels = as_labels(events if y is None else y, count := len(windows))
-        if not (kept := np.ptp(windows, axis=2).max(axis=1) > 0).all():
+        swings = np.nan_to_num(np.ptp(windows, axis=2).max(axis=1))
+        if not (kept := swings > _FLAT * np.median(swings)).all():
             _log.info("Left out %d of %d trials: bad, broken off or flat.", (~kept).sum(), count)
             windows = windows[kept]
         codes = self._note_classes(labels, kept)

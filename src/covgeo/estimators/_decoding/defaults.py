@@ -17,6 +17,7 @@ from covgeo.covariance._engine import (
     check_rate,
     classes_of,
     event_listing,
+    matching_channels,
     sensor_kinds,
     timeline,
 )
@@ -24,7 +25,6 @@ from covgeo.estimators._decoding.windows import (
     Cutter,
     chosen_events,
     epoch_events,
-    matches,
     mne_parts,
     places,
     read_epochs,
@@ -111,14 +111,13 @@ def as_names(names: Any) -> list[str] | None:
 def _channels(parts: list[Any], wanted: list[str] | None) -> list[str]:
     """Those wanted, or else the brain channels that are good in all of MNE's objects."""
     if wanted:
-        return [
-            parts[0].ch_names[k] for k in places([*dict.fromkeys(wanted)], parts[0].ch_names, "X")
-        ]
+        present = parts[0].ch_names
+        return [present[k] for k in places([*dict.fromkeys(wanted)], present, "The recording")]
     # Cross-validation cuts epochs into thousands of parts that are all alike.
     distinct = {(*part.ch_names, None, *part.info["bads"]): part.info for part in parts}
     shared, *others = each = list(map(brain_channels, distinct.values()))
     for present in others:
-        found = matches(shared, present)
+        found = matching_channels(shared, present)
         shared = [name for name in shared if name in found]
     if not shared:
         raise ValueError(

@@ -54,10 +54,15 @@ class Familiarity:
 
     def coordinates(self, covariances: np.ndarray) -> np.ndarray:
         """In the tangent space at the mean."""
-        if self.recentred:
-            gains = np.sqrt(self.mean.diagonal() / covariances.diagonal(0, 1, 2))
-            covariances = covariances * (gains[:, None] * gains[..., None])
-        return self._space.features(as_set(covariances, "The covariances"))
+        if not self.recentred:
+            return self._space.features(as_set(covariances, "The covariances"))
+        # Only their length counts then, which the eigenvalues give in half the time.
+        gains = np.sqrt(self.mean.diagonal() / covariances.diagonal(0, 1, 2))
+        whiteners = self.roots[1] * gains[:, None]
+        values = np.linalg.eigvalsh(whiteners @ covariances @ whiteners.mT)
+        coordinates = np.zeros((len(values), len(self.diagonal)))
+        coordinates[:, self.diagonal > 0] = np.log(values.clip(1e-300))
+        return coordinates
 
     def remoteness(
         self, loudness: np.ndarray, windows: np.ndarray, coordinates: np.ndarray
@@ -94,11 +99,21 @@ class Familiarity:
         return np.equal(*self._space.entries()[:2]).astype(float)
 
     @cached_property
+    def roots(self) -> tuple[np.ndarray, np.ndarray]:
+        return roots(self.mean)
+
+    @cached_property
     def _space(self) -> Tangent:
         return Tangent("airm", self.mean)
 
     def _levels(self, coordinates: np.ndarray) -> np.ndarray:
         return coordinates @ self.diagonal / len(self.mean)
+
+
+def roots(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The square root of a shrunk, and so well-conditioned, matrix and its inverse."""
+    values, vectors = np.linalg.eigh(matrix)
+    return vectors * values**0.5 @ vectors.T, vectors * values**-0.5 @ vectors.T
 
 
 def _spectra(windows: np.ndarray) -> np.ndarray:

@@ -9,10 +9,10 @@ import numpy as np
 
 from covgeo.covariance._engine import estimate, rank_remedy
 from covgeo.estimators._decoding.calibration import Calibration, held_out_scores
-from covgeo.estimators._decoding.familiarity import DOUBTS, Familiarity
+from covgeo.estimators._decoding.familiarity import DOUBTS, Familiarity, roots
 from covgeo.estimators._decoding.paradigms import P300, SSVEP, Imagery, band_covariances
 
-MISSING, FLAT = "marked bad, broken off or missing samples", "flat"
+MISSING, FLAT = "marked bad, broken off, flat or missing samples", "flat"
 MODELS: dict[str, Any] = {"imagery": Imagery, "p300": P300, "ssvep": SSVEP}
 _HALF_LIFE = 16  # trials, of the running mean
 _HEAD_START = 0.25  # trials: what the training mean weighs in a new session
@@ -45,28 +45,22 @@ class Session:
         self._weight, self._total = weight, _HEAD_START  # overlapping windows weigh under 1
         self._roots: tuple[np.ndarray, np.ndarray] | None = None  # of the running mean
 
-    def recentred(self, covariances: np.ndarray, start: np.ndarray) -> np.ndarray:
+    def recentred(self, covariances: np.ndarray, start: tuple[np.ndarray, ...]) -> np.ndarray:
         """The tangent coordinates of each matrix at the running mean of those up to it.
 
         The mean moves a share of the way to the matrix, so one logarithm gives both the step and
         what is left. That halves the time of `Recenter` and `TangentSpace`.
         """
-        logs, (root, whitener) = np.empty_like(covariances), self._roots or _roots(start)
+        logs, (root, whitener) = np.empty_like(covariances), self._roots or start
         for log, covariance in zip(logs, covariances, strict=True):
             self._total = self._total * 0.5 ** (self._weight / _HALF_LIFE) + self._weight
             share = self._weight / self._total
             values, vectors = np.linalg.eigh(whitener @ covariance @ whitener)
             log[:] = vectors * ((1 - share) * np.log(values)) @ vectors.T
             factor = root @ vectors * values ** (share / 2)
-            root, whitener = self._roots = _roots(factor @ factor.T)
-        weights = np.sqrt(2 - np.eye(len(start)))
-        return (weights * logs)[:, np.tri(len(start), dtype=bool).T]
-
-
-def _roots(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The square root of a shrunk, and so well-conditioned, matrix and its inverse."""
-    values, vectors = np.linalg.eigh(matrix)
-    return vectors * values**0.5 @ vectors.T, vectors * values**-0.5 @ vectors.T
+            root, whitener = self._roots = roots(factor @ factor.T)
+        weights = np.sqrt(2 - np.eye(len(root)))
+        return (weights * logs)[:, np.tri(len(root), dtype=bool).T]
 
 
 @dataclass
@@ -78,9 +72,13 @@ class Sensors:
     components: np.ndarray  # (rank, channels)
 
     @classmethod
-    def fit(cls, windows: np.ndarray, kinds: np.ndarray) -> Self:
+    def neutral(cls, kinds: np.ndarray) -> Self:
         kinds = np.unique(kinds, return_inverse=True)[1]
-        sensors = cls(kinds, np.ones(kinds.max() + 1), np.eye(len(kinds)))
+        return cls(kinds, np.ones(kinds.max() + 1), np.eye(len(kinds)))
+
+    @classmethod
+    def fit(cls, windows: np.ndarray, kinds: np.ndarray) -> Self:
+        sensors = cls.neutral(kinds)
         sensors.amplitudes = np.median(sensors.loudness(windows), axis=0)
         if not sensors.amplitudes.all():
             raise ValueError("In most trials of X, all channels of one kind are flat. Drop them.")
@@ -177,7 +175,8 @@ class Judge:
         coordinates = self.familiarity.coordinates(covariances)
         remoteness = self.familiarity.remoteness(loudness[whole] / units, sources, coordinates)
         far = (remoteness > 1).any(axis=1) & ~silent
-        doubts[whole[far]] = [DOUBTS[row.argmax()] for row in remoteness[far] > 1]
+        # Another band changes the loudness too, and is then the cause.
+        doubts[whole[far]] = [DOUBTS[1 if row[1] else row.argmax()] for row in remoteness[far] > 1]
         if len(near := np.flatnonzero(~far & ~silent)):
             session.units = units
             forms = (_rows(form, near) for form in (sources, covariances, coordinates))
@@ -191,7 +190,7 @@ class Judge:
     ) -> np.ndarray:
         """What the paradigm's model takes, from three forms of the same windows."""
         if self.familiarity.recentred:
-            return session.recentred(covariances, self.familiarity.mean)
+            return session.recentred(covariances, self.familiarity.roots)
         gains = self.familiarity.gains(tangent)[:, None]
         if self.paradigm == "imagery":
             return tangent - gains * self.familiarity.diagonal
@@ -203,6 +202,18 @@ class Judge:
 
 def _rows(stack: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     return stack if len(chosen) == len(stack) else stack[chosen]
+
+
+def to_one_unit(recordings: list[np.ndarray], kinds: np.ndarray) -> None:
+    """Bring the windows of each recording to the units of the first, in place."""
+    first, sensors = None, Sensors.neutral(kinds)
+    for windows in recordings:
+        loudness = sensors.loudness(windows)
+        if len(loudness := loudness[(loudness > 0).all(axis=1)]):
+            first = np.median(loudness, axis=0) if first is None else first
+            if ((units := _units(loudness / first)) != 1).any():
+                _log.info("A recording is in other units than the first, and is converted.")
+                windows /= units[sensors.kinds, None]
 
 
 def _units(loudness: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 
 from covgeo._arrays.coercion import ArrayLike
 from covgeo._arrays.memory import check_fits
+from covgeo.covariance._engine import STALL, missing_samples
 from covgeo.estimators._decoding.judge import Judge, Session, Verdicts
 from covgeo.estimators._decoding.windows import Cutter
 from covgeo.estimators._signals.causal import as_chunk
@@ -68,6 +69,7 @@ class DecisionStream:
         self._kept = max(self._length, -self._first) + math.ceil(_PATIENCE * rate)
         check_fits((cutter.count, 2 * self._kept), "The stream's last seconds", "Check its rate.")
         self._recent = np.full((cutter.count, 2 * self._kept), np.nan)
+        self._unfiltered = np.empty((cutter.count, 0))
         self._seen = self._dropped = 0
         self._events: list[tuple[int, str | None]] = []  # that wait for their window
 
@@ -121,7 +123,9 @@ class DecisionStream:
 
     def _pieces(self, signals: np.ndarray) -> Iterator[np.ndarray]:
         """The filtered signal, in pieces that fit the buffer."""
-        whole = np.isfinite(signals).all(axis=0)
+        latest = np.concatenate([self._unfiltered, signals], axis=1)
+        whole = ~missing_samples(latest)[self._unfiltered.shape[1] :]
+        self._unfiltered = latest[:, -STALL:]
         changes = np.flatnonzero(whole[1:] != whole[:-1]) + 1
         cuts = sorted({*changes.tolist(), *range(0, len(whole), self._kept), len(whole)})
         for start, stop in pairwise(cuts):

@@ -1,9 +1,7 @@
 """Recordings, epochs and arrays, brought to the channels, rate, band and window of one decoder."""
 
 import math
-import re
 import sys
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -24,6 +22,7 @@ from covgeo.covariance._engine import (
     check_signals,
     classes_of,
     event_listing,
+    matching_channels,
     refuse_non_finite,
     timeline,
     trial_starts,
@@ -31,7 +30,6 @@ from covgeo.covariance._engine import (
 from covgeo.estimators._signals.causal import CausalFilter, band_passes
 
 _PIECE = 2**14  # samples that are filtered at once
-_DECORATION = re.compile(r"^eeg[ _-]+|[ _-]ref$|[. ]+$")  # as in "EEG C3-REF" and "C3.."
 
 
 class Run(NamedTuple):
@@ -82,7 +80,7 @@ class Cutter:
             )
         return math.ceil(-self.extent(rate)[0] / (step * rate))
 
-    def places(self, present: Sequence[str], subject: str = "X") -> list[int]:
+    def places(self, present: Sequence[str], subject: str) -> list[int]:
         """Where the decoder's channels are among these."""
         if self.channels is None:
             self.check_count(len(present), subject)
@@ -149,7 +147,7 @@ class Cutter:
     def _picks(self, part: Any) -> list[int]:
         good = [name for name in part.ch_names if name not in part.info["bads"]]
         good = brain_channels(part.info) if self.channels is None else good
-        return [part.ch_names.index(good[place]) for place in self.places(good)]
+        return [part.ch_names.index(good[place]) for place in self.places(good, "The recording")]
 
     def _of_epochs(self, X: Any) -> Run:
         parts, events = mne_parts(X, "epochs"), None
@@ -181,7 +179,9 @@ class Cutter:
         slack = math.ceil(length / self.length)  # MNE's epochs include their last moment
         if tmin is not None and self.start is not None:
             first = round((self.start - tmin) * rate)
-            if not self.locked and abs(times - length) <= slack:
+            # A sustained response may be cut a little apart. MNE's tmin is 0 if nobody gave it.
+            near = 2 * abs(first) <= length or tmin == 0
+            if near and not self.locked and abs(times - length) <= slack:
                 first = 0
         elif abs(times - length) <= slack:
             first = 0
@@ -256,25 +256,10 @@ def _occurs(name: str, names: np.ndarray) -> bool:
 
 def places(wanted: Sequence[str], present: Sequence[str], subject: str) -> list[int]:
     """Where each wanted channel is. An exact name wins over one that is only spelled alike."""
-    found = matches(wanted, present)
+    found = matching_channels(wanted, present)
     if missing := [name for name in wanted if name not in found]:
         raise ValueError(
             f"{subject} lacks {listing(missing)}, or marks them as bad. Interpolate them, or "
             f"fit the decoder without them. Its good channels are {listing(list(present))}."
         )
     return [found[name] for name in wanted]
-
-
-def matches(wanted: Sequence[str], present: Sequence[str]) -> dict[str, int]:
-    """The place of each wanted name that has exactly one, which no other wanted name could take."""
-    found: dict[str, int] = {}
-    for spelling in _plain, str:
-        theirs, ours = list(map(spelling, present)), list(map(spelling, wanted))
-        counts, asked = Counter(theirs), Counter(ours)
-        place = {name: k for k, name in enumerate(theirs) if counts[name] == asked[name] == 1}
-        found |= {name: place[key] for name, key in zip(wanted, ours, strict=True) if key in place}
-    return found
-
-
-def _plain(name: str) -> str:
-    return _DECORATION.sub("", str(name).casefold())
