@@ -55,6 +55,14 @@ def test_normal_months_raise_no_offset_even_where_columns_add_up(rng, findings):
     assert found.alarm.mean() < 0.025
 
 
+def test_the_order_of_the_columns_changes_no_score(rng):
+    X = plant(rng, 4000)
+    one, other = (
+        ProcessMonitor().fit(Y[:2000]).score_samples(Y[2000:]) for Y in (X, X[list("cadb")])
+    )
+    assert one == pytest.approx(other, rel=1e-7)
+
+
 def test_lasting_noise_becomes_an_offset(rng, findings):
     monitor, later = ProcessMonitor().fit(plant(rng, 4000)), plant(rng, 4000)
     later.iloc[:3000, 2] += 8 * rng.normal(size=3000)

@@ -12,14 +12,14 @@ class HeldOutLaw:
 
     The i-th largest of n scores has the p-value (i + run) / (n + run). The new row counts too, and
     so do its neighbours, where high scores come in runs. If their number also varies from day to
-    day, with `dispersion` times the variance of chance, two standard errors are added to i instead.
+    day, with `dispersion` times the variance of chance, i is taken at its 95% bound instead.
     Beyond the largest score, a power law that is fitted to the top √n goes on.
     """
 
     def __init__(self, scores: np.ndarray, run: float = 1, dispersion: float = 1) -> None:
         self._scores = np.sort(scores).clip(1e-6)  # all are 0 if no column varies
         ranks = np.arange(len(scores), 0, -1.0)
-        ranks += np.maximum(run, 2 * np.sqrt(max(dispersion - 1, 0) * ranks))
+        ranks += np.maximum(run, 1.645 * np.sqrt(max(dispersion - 1, 0) * ranks))
         self._chances = ranks / ranks[0]
         self._from_top = -self._scores[::-1], self._chances[::-1].copy()
         top = np.log(self._scores[-max(round(len(scores) ** 0.5), 2) - 1 :])

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 from scipy.linalg import solve_triangular
+from scipy.spatial.distance import cdist
 
 from covgeo.estimators._outliers.gaussian import FOLDS, Gaussian
 
@@ -13,6 +14,7 @@ HOURS = 25  # odd, so that the median never lies halfway between an old level an
 _DAY = 86_400  # seconds
 _FARTHEST = 1e6  # deviations. Rounding in a level further out would spill into the other columns
 _LEAST = 2.0  # the least distance, in deviations, that counts as an offset
+_STEPS = 6  # toward a median, after which the rest is far below its own scatter
 _NAMED = 20  # columns in one offset
 _LOUD = 1.5  # times the usual squared score, from which an hour is noisy
 
@@ -40,19 +42,35 @@ def fit_level(
     stride = int(np.clip(60 / interval, 1, 60))
     readings = int(np.clip(3600 / interval, 12, 60))
     white = gaussian.measure(rows).white
-    middle = np.median(white, axis=0)
+    middle = _spatial_median(white)
     white -= middle
     # A level stands off if it is twice as far out as any fifth of the normal rows was. It always
     # does if it would take an ordinary row past the 1% threshold.
-    wander = max(np.sum(np.median(part, axis=0) ** 2) for part in np.array_split(white, FOLDS))
+    wander = max(np.sum(_spatial_median(part) ** 2) for part in np.array_split(white, FOLDS))
     freedom = max(gaussian.freedom, 1)
     limit = float(np.clip(4 * wander, _LEAST**2, special.chdtri(freedom, 0.01) - freedom))
-    first_day = np.tile(np.median(white[: HOURS * stride * readings], axis=0), (HOURS, 1))
+    first_day = np.tile(_spatial_median(white[: HOURS * stride * readings]), (HOURS, 1))
     median = gaussian.mean + solve_triangular(gaussian.upper, middle, trans="T")
     fit = LevelFit(median, gaussian.covariance, limit, first_day, stride, readings)
     level = MovingLevel(fit._replace(limit=np.inf))
     shifts = level.follow(rows)[0]
     return fit._replace(hours=level.state["hours"]), shifts
+
+
+def _spatial_median(points: np.ndarray) -> np.ndarray:
+    """The point with the least sum of distances to these, by Weiszfeld's iteration.
+
+    It starts at the best of some of them, since from the mean it would crawl between two levels.
+    """
+    some = points[:: len(points) // 64 + 1]
+    median = some[cdist(some, some).sum(axis=1).argmin()]
+    for _ in range(_STEPS):
+        distances = np.linalg.norm(points - median, axis=1)
+        weights = 1 / np.hypot(
+            distances, np.partition(distances, k := len(points) // 2)[k] / 4 + 1e-12
+        )
+        median = weights @ points / weights.sum()
+    return median
 
 
 def _cycle(rows: np.ndarray) -> float:
@@ -110,7 +128,7 @@ class _Hourly:
 class MovingLevel(_Hourly):
     """Takes rows, and gives the level's shift from the fitted one.
 
-    The medians are taken in whitened coordinates. Those of the columns themselves would not keep a
+    The medians are spatial ones, in whitened coordinates. Those of each column would not keep a
     rule such as total = a + b, and breaking one raises alarms.
     """
 
@@ -119,7 +137,7 @@ class MovingLevel(_Hourly):
         super().__init__(fit, fit.hours, len(fit.median))
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.state, self._white = state, np.median(state["hours"], axis=0)
+        self.state, self._white = state, _spatial_median(state["hours"])
         self._value = solve_triangular(self._gaussian.upper, self._white, trans="T")
         self._off = np.zeros(len(self._value), bool)
         # Name the columns most to blame, one by one, until the others are in place.
@@ -134,7 +152,7 @@ class MovingLevel(_Hourly):
     def summary(self, rows: np.ndarray) -> np.ndarray:
         """The whitened median of some rows. A gap is taken to be at the present level."""
         white = self._gaussian.measure(rows.clip(-_FARTHEST, _FARTHEST) - self._value).white
-        return self._white + np.median(white, axis=0)
+        return self._white + _spatial_median(white)
 
 
 class Noise(_Hourly):
