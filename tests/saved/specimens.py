@@ -9,6 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import covgeo
 
@@ -26,12 +29,26 @@ CLASSES = np.arange(30) % 3
 RUN = _random.normal(size=(300, 3)) + np.sin(np.arange(300) / 3)[:, None] * [1, 2, 0]
 SIGNALS = _random.normal(size=(12, 3, 80)) + np.sin(np.arange(80) / 5) * CLASSES[:12, None, None]
 SPECTRA = (_waves := EPOCHS[..., :10] + 1j * EPOCHS[..., 10:]) @ _waves.conj().mT
+UNITS = np.array([[1e-5], [1e-5], [1e-13]])  # EEG beside MEG
+MIXED = EPOCHS * UNITS
+DAYS = np.c_[_random.standard_t(4, size=(900, 2)), np.zeros(900)]  # the last column is a flag
+TIMES = 300.0 * np.arange(900)
 estimators = covgeo.estimators
 
 
 class Specimen(NamedTuple):
     make: Callable[[], Any]
     ask: Callable[[Any], Any]  # gives an array
+
+
+def _classifier(X, make, *arguments, **settings):
+    return Specimen(
+        lambda: make(*arguments, **settings).fit(X, NAMES), lambda model: model.predict_proba(X)
+    )
+
+
+def _verdicts(found):
+    return np.column_stack([found.score, found.p_value, found.offset])
 
 
 SPECIMENS = {
@@ -158,6 +175,51 @@ SPECIMENS = {
     "procrustes": Specimen(
         lambda: estimators.Procrustes().fit(MATRICES, NAMES, 3 * MATRICES[:, ::-1, ::-1], NAMES),
         lambda step: step.transform(MATRICES[:2]),
+    ),
+    "outlier_detector_2": Specimen(
+        lambda: estimators.OutlierDetector().fit(np.where(RUN > 2, np.nan, RUN**3)),
+        lambda detector: detector.partial_fit(RUN[:5]).p_values(2 * RUN[:9]),
+    ),
+    "process_monitor_2": Specimen(
+        lambda: estimators.ProcessMonitor().fit(DAYS[:600], times=TIMES[:600]),
+        lambda monitor: _verdicts(
+            monitor.stream().update(DAYS[600:] + [9, 0, 1], None, TIMES[600:])
+        ),
+    ),
+    "covariances_2": Specimen(
+        lambda: estimators.Covariances("oas").fit(MIXED),
+        lambda step: step.transform(MIXED) / UNITS / UNITS.T,
+    ),
+    "shrinkage_2": Specimen(
+        lambda: estimators.Shrinkage().fit(MIXED @ MIXED.mT),
+        lambda step: step.transform(MIXED @ MIXED.mT) / UNITS / UNITS.T,
+    ),
+    "trace_ratio_metric_2": Specimen(
+        lambda: estimators.TraceRatioMetric().fit(SOURCE, CLASSES),
+        lambda metric: metric.transform(TARGET),
+    ),
+    "large_margin_metric_2": Specimen(
+        lambda: estimators.LargeMarginMetric(n_steps=50).fit(SOURCE, CLASSES),
+        lambda metric: metric.transform(TARGET),
+    ),
+    "procrustes_2": Specimen(
+        lambda: estimators.Procrustes().fit(MATRICES, NAMES, 3 * MATRICES[::-1], NAMES),
+        lambda step: step.transform(MATRICES[:2]),
+    ),
+    "mdm_2": _classifier(MATRICES, estimators.MDM),
+    "fgmdm_2": _classifier(MATRICES, estimators.FgMDM),
+    "ssvep_classifier": _classifier(
+        MATRICES, estimators.SSVEPClassifier, ["left", "right", "left"]
+    ),
+    "decoder": _classifier(SIGNALS, estimators.Decoder, "imagery", sfreq=80, band=(2, 30)),
+    "decoder_recentred": _classifier(SIGNALS, estimators.Decoder, "imagery", recenter=True),
+    "decoder_p300": _classifier(SIGNALS, estimators.Decoder, "p300"),
+    "decoder_ssvep": _classifier(
+        SIGNALS, estimators.Decoder, "ssvep", sfreq=80, stimuli={"left": 5, "right": 9}
+    ),
+    "pipeline": _classifier(
+        MATRICES,
+        lambda: make_pipeline(estimators.TangentSpace(), StandardScaler(), LogisticRegression()),
     ),
 }
 

@@ -6,6 +6,8 @@ from saved.specimens import FOLDER, SPECIMENS
 import covgeo
 from covgeo._files.states import KINDS
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*(lie far from all|an offset)")
+
 
 @pytest.mark.parametrize("name", SPECIMENS)
 def test_a_format_1_file_gives_the_results_that_it_gave_when_saved(name):
@@ -30,7 +32,7 @@ def test_every_kind_has_a_specimen():
 
 @pytest.mark.parametrize("name", SPECIMENS)
 def test_an_estimator_lists_every_fitted_attribute_among_its_fields(name):
-    if hasattr(fitted := SPECIMENS[name].make(), "get_params"):
+    if hasattr(fitted := SPECIMENS[name].make(), "_fields"):
         assert {name for name in vars(fitted) if name.endswith("_")} <= set(fitted._fields.values())
 
 
