@@ -221,7 +221,7 @@ def test_a_likely_missing_code_stops_the_run_until_the_codes_are_declared(wine, 
     wine[1].assign(ash=wine[1].ash.where(wine[1].index > 9, 9999)).to_csv("target.csv", index=False)
     result = cli("adapt", "source.csv", "--target", "target.csv")
     assert result.exit_code == 1
-    assert "9999 comes 5 times in column 'ash', first in row 1" in result.stderr
+    assert "column 'ash' has 9999 in 5 row(s), first in row 1" in result.stderr
     assert cli("adapt", "source.csv", "--target", "target.csv", "--missing=none").exit_code == 0
     result = cli("adapt", "source.csv", "--target", "target.csv", "--missing", 9999)
     assert "row 1 (line 2): column 'ash' has the missing code" in result.stderr

@@ -192,6 +192,11 @@ def long(order="time", tag="tag", value="value"):
         ),
         long(tag="key").assign(ts=lambda rows: seconds(rows.time) * 1000).drop(columns="time"),
         long().assign(ErrorFlag=False),
+        long(value="Avg").assign(No=range(270), low=0, high=lambda rows: rows.index // 90 * 50),
+        long(value="floatvalue").assign(
+            intvalue=lambda rows: rows.floatvalue.where(rows.tag == "head"),
+            floatvalue=lambda rows: rows.floatvalue.where(rows.tag != "head"),
+        ),
         long().assign(unit="bar", Quality="Good", Millitm=7),
         long().assign(time=lambda rows: rows.time + pd.to_timedelta(rows.index // 90, "s")),
     ],

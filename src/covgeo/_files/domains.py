@@ -20,7 +20,7 @@ from covgeo._findings import listening
 _LABEL_NAMES = "label", "labels", "class", "y", "target", "category"
 _MOST_CLASSES = 1000
 # What loggers write for a missing value: nines, negative hundreds, and the ends of an integer.
-_CODE = re.compile(r"-?(99+(\.9+)?|[67]999|3276[78]|65535)|-([1-9]00+|777+|888+)")
+_CODE = re.compile(r"-?(99+(\.9+)?|[67]999|3276[78]|65535)|-([1-9]00+|777+|888+|999.25)")
 _log = logging.getLogger("covgeo")
 
 
@@ -63,19 +63,20 @@ def read_domain(
 
 
 def _refuse_codes(domain: Domain) -> None:
-    """A value such as -999 that repeats, further from its column than that is wide."""
+    """A value such as -999 further from its column than that is wide. A 99 must repeat."""
     for ends in domain.X.min(axis=0), domain.X.max(axis=0):
         for index, code in enumerate(ends):
             if abs(code) < 1e19 and not _CODE.fullmatch(f"{code:.7g}"):
                 continue
-            rest = (column := domain.X[:, index])[column != code]
-            if 8 <= len(rest) < len(column) - 1 and abs(rest - code).min() > np.ptp(rest) > 0:
+            (rows,) = np.nonzero(domain.X[:, index] == code)
+            rest, is_odd = np.delete(domain.X[:, index], rows), len(rows) > 1 or abs(code) >= 999
+            if is_odd and len(rest) >= 8 and abs(rest - code).min() > np.ptp(rest) > 0:
                 name = repr(domain.names[index]) if domain.names else index + 1
                 raise ValueError(
-                    f"In {domain.path}, {code:.7g} comes {len(column) - len(rest):,} times in "
-                    f"column {name}, first in row {np.argmax(column == code) + 1}, far from all "
-                    "its other values. If it stands for a missing value, mend or remove those "
-                    "rows, or --exclude the column. If it is real, give --missing=none."
+                    f"In {domain.path}, column {name} has {code:.7g} in {len(rows):,} row(s), "
+                    f"first in row {rows[0] + 1}, far from all its other values. If it stands for "
+                    "a missing value, mend or remove those rows, or --exclude the column. "
+                    "If it is real, give --missing=none."
                 )
 
 

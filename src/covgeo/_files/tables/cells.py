@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -110,6 +110,12 @@ def mostly(column: Iterable[Any], test: Callable[[Any], object]) -> bool:
     """Whether at least half of the filled cells pass a test."""
     found = [bool(test(cell)) for cell in column if not is_missing(cell)]
     return 2 * sum(found) >= len(found) > 0
+
+
+def counts(column: Sequence[Any]) -> bool:
+    """Whether ten cells or more number their rows, as 1, 2, 3 do."""
+    first = number(column[0], ".")
+    return len(column) >= 10 and all(number(c, ".") == first + i for i, c in enumerate(column))
 
 
 def conversion(unit: str, into: str) -> float:

@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from covgeo._arrays.times import time_order
+from covgeo._errors import listing
 from covgeo._files.logs import Origin
-from covgeo._files.tables.cells import is_reading, key, mostly, texts
+from covgeo._files.tables.cells import counts, is_missing, is_reading, key, mostly, texts
 from covgeo._files.tables.clock import TIME_NAME, Clock
 from covgeo._files.tables.outline import RawRow
 from covgeo._files.tables.reading import Reading
@@ -24,7 +25,8 @@ _TAG = re.compile(
     r"|key|topic|series|)[ _.]?(name|id|index|path|)"
 )
 _VALUE = re.compile(
-    r"(?i)(_|var|tag|sensor|float|numeric|mess)?[ _]?(val|value|state|reading|measurement|wert)"
+    r"(?i)(_|var|tag|sensor|int|float|double|numeric|mess)?[ _]?"
+    r"(val|value|state|reading|measurement|wert|pv)"
 )
 _QUALITY = re.compile(r"(?i).*(qualit|validity|integrity|status|flag).*|qc?|qual|(is.?)?good")
 _BAD = re.compile(
@@ -58,25 +60,46 @@ def widened(
     texts_only = [n for n in sample if n not in numeric]
     # A model's columns tell which are the tags. One column may name the device, and one its signal.
     wanted = set(map(key, needs))
-    ways = [*permutations(sample, 1), *permutations(sample, 2)] if wanted else []
+    ways = [*permutations(sample, 1), *permutations(dict.fromkeys([*labels, *texts_only]), 2)]
     known = [way for way in ways if wanted & {*map(key, _names(sample[n][:100] for n in way))}]
     if not (ways := known or [(name,) for name in labels or texts_only]):
         return None
     *device, tag = max(ways, key=lambda way: len(set(_names(map(sample.__getitem__, way)))))
     numeric = [n for n in numeric if n not in (*device, tag) and not _ID.search(n)]
-    values = list(filter(_VALUE.fullmatch, sample)) if _TAG.fullmatch(tag) else []
-    values = [name for name in values if name in numeric or not numeric] or numeric
-    if len(values) != 1 or {key(tag), key(values[0])} & {*wanted, *map(key, named)}:
+    values = _values_of(sample, numeric, tag, by_name=bool(known or _TAG.fullmatch(tag)))
+    if not values or {*map(key, [tag, *values])} & {*wanted, *map(key, named)}:
         return None
-    wide = _Wide(source, clock, fitted, [*device, tag], values[0], quality)
-    devices = [n for n in sample if n not in (tag, *numeric, *named) and not known]
+    wide = _Wide(source, clock, fitted, [*device, tag], values, quality)
+    devices = [n for n in sample if n not in (tag, *values, *numeric, *named) and not known]
     if not (wide.expect([*needs, *named]) if source.is_live else wide.gather(devices)):
         return None
+    rest = [name for name in numeric if name not in (*values, *wide.keys)]
+    without = f", and without {listing(rest)}" if rest else ""
     source.remark(
         f"Read as a long table, with a column of {values[0]!r} for each "
-        f"{' and '.join(map(repr, wide.keys))}. To take its lines as they are: --exclude {tag}"
+        f"{' and '.join(map(repr, wide.keys))}{without}. "
+        f"To take its lines as they are: --exclude {tag}"
     )
     return wide
+
+
+def _values_of(
+    sample: dict[str, list[str]], numeric: list[str], tag: str, by_name: bool
+) -> list[str]:
+    """The column of values. There may be one for each type, if a line fills only one of them."""
+
+    def is_measured(name: str) -> bool:  # unlike a line's number, or the limits of its tag
+        pairs = set(zip(sample[tag], sample[name], strict=True))
+        return len(pairs) > len(set(sample[tag])) and not counts(sample[name])
+
+    named = [n for n in sample if by_name and _VALUE.fullmatch(n)]
+    if numeric:
+        named = [n for n in named if n in numeric or all(map(is_missing, sample[n]))]
+    if any(n in numeric or not numeric for n in named):
+        lines = zip(*(sample[n] for n in named), strict=True)
+        return [] if any(sum(not is_missing(c) for c in line) > 1 for line in lines) else named
+    values = list(filter(is_measured, numeric)) or numeric
+    return values if len(values) == 1 else []
 
 
 def _names(columns: Iterable[Sequence[str]]) -> Iterator[str]:
@@ -91,13 +114,13 @@ class _Wide(TableSource):
         clock: Clock,
         fitted: Reading,
         keys: list[str],
-        value: str,
+        values: list[str],
         quality: str | None,
     ) -> None:
         reading = replace(source.reading, scan=fitted.scan, good=fitted.good)
         super().__init__(source.path, source.name, reading)
         self._long, self._clock = source, clock
-        self.keys, self._roles = keys, (value, quality)
+        self.keys, self._values, self._quality = keys, values, quality
         self.separator, self.is_live = source.separator, source.is_live
         self._stored: list[_Record] = []
         self._has_strays = False
@@ -116,7 +139,7 @@ class _Wide(TableSource):
 
         If a tag has several readings at one time, one of the columns `devices` may tell them apart.
         """
-        says_so = _TAG.fullmatch(self.keys[-1]) and _VALUE.fullmatch(self._roles[0])
+        says_so = _TAG.fullmatch(self.keys[-1]) and _VALUE.fullmatch(self._values[0])
         records = self._all_records(self.keys)
         for device in devices if says_so and not _are_distinct(records) else ():
             if _are_distinct(apart := self._all_records(keys := [device, *self.keys])):
@@ -145,7 +168,10 @@ class _Wide(TableSource):
             return texts(self._long.column(block, name)) if name else [""] * len(stamps)
 
         stamps = self._clock.stamps(block).tolist()
-        tags, (values, qualities) = _names(map(column, keys)), map(column, self._roles)
+        tags, qualities = _names(map(column, keys)), column(self._quality)
+        values, *others = map(column, self._values)
+        for other in others:
+            values = [b if is_missing(a) else a for a, b in zip(values, other, strict=True)]
         times = zip(*map(column, self._clock.columns), strict=True)
         lines = block.lines or [0] * len(stamps)
         records = map(_Record, stamps, tags, values, qualities, times, lines)

@@ -135,7 +135,7 @@ class Table:
         for name, column in zip(names, sample.columns, strict=True):
             if name in self._clock.all_columns or _ID_OR_TIME.fullmatch(name):
                 unused[name] = "an id or time"
-            elif len(column) >= 10 and _counts(column[:3]) and _counts(column):
+            elif cells.counts(cells.listed(column[:10])) and cells.counts(cells.listed(column)):
                 unused[name] = "a row counter"
         return {name: unused[name] for name in names if name in unused}
 
@@ -269,8 +269,3 @@ class Table:
         ):
             return f"column {name!r} has the missing code {cell}"
         return f"column {name!r} has {cell[:40]!r}, which cannot be read as a number"
-
-
-def _counts(column: cells.Column) -> bool:
-    values = [cells.number(cell, ".") for cell in cells.listed(column)]
-    return all(value == values[0] + i for i, value in enumerate(values))
