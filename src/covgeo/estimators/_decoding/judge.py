@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from covgeo.covariance._engine import estimate, rank_remedy
+from covgeo.covariance._engine import estimate, oas_amount, rank_remedy, toward_identity
 from covgeo.estimators._decoding.calibration import Calibration, held_out_scores
 from covgeo.estimators._decoding.familiarity import DOUBTS, Familiarity, roots
 from covgeo.estimators._decoding.paradigms import P300, SSVEP, Imagery, band_covariances
@@ -153,7 +153,7 @@ class Judge:
     def warm_up(self, length: int) -> None:
         """Do each step once, so that no live decision waits for a kernel or a cache."""
         sources = np.random.default_rng(0).normal(size=(1, len(self.sensors.components), length))
-        covariances = estimate(sources, "oas")
+        covariances = _oas(sources)
         coordinates = self.familiarity.coordinates(covariances)
         self.familiarity.remoteness(np.ones((1, 1)), sources, coordinates)
         self.model.evidence(self._read(Session(), sources, covariances, coordinates))
@@ -171,7 +171,7 @@ class Judge:
         if (silent := (sources == sources[..., :1]).all(axis=(1, 2))).any():
             doubts[whole[silent]] = FLAT  # all their signal lay in directions that the fit had lost
             sources[silent] = np.eye(*sources.shape[1:])
-        covariances = estimate(sources, "oas")
+        covariances = _oas(sources)
         coordinates = self.familiarity.coordinates(covariances)
         remoteness = self.familiarity.remoteness(loudness[whole] / units, sources, coordinates)
         far = (remoteness > 1).any(axis=1) & ~silent
@@ -198,6 +198,13 @@ class Judge:
         if self.frequencies is None or self.sfreq is None:
             return sources
         return band_covariances(sources, self.frequencies, self.sfreq)
+
+
+def _oas(sources: np.ndarray) -> np.ndarray:
+    """`estimate` without its checks and tiles, which take half its time on one window."""
+    centred, times = sources - sources.mean(axis=2, keepdims=True), sources.shape[2]
+    covariances = centred @ centred.mT / times
+    return toward_identity(covariances, oas_amount(covariances, times))
 
 
 def _rows(stack: np.ndarray, chosen: np.ndarray) -> np.ndarray:
