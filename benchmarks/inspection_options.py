@@ -13,6 +13,7 @@ from sklearn.metrics import roc_auc_score
 
 from covgeo.vision import PatchMixture
 
+SPLITS = "train/good", "test/good", "test/defective"
 RNG = np.random.default_rng(0)
 
 
@@ -33,38 +34,38 @@ def compare(title, train, good, flawed, option, **settings):
 
 
 def ignore():
-    """A round window in the bottle's mouth shows a piece of some other picture each time."""
+    """A round window in the bottle's mouth shows something else each time."""
     clutter = images("screw/train/good/*") + images("magnetic_tile/test/*/exp1*")
     mask = Image.new("1", (256, 256))
     ImageDraw.Draw(mask).circle((128, 128), 45, fill=1)
 
+    def something():
+        """A tinted piece of another picture."""
+        piece = clutter[RNG.integers(len(clutter))].resize((512, 512))
+        left, top = RNG.integers(256, size=2)
+        tinted = np.asarray(piece)[top : top + 256, left : left + 256] * RNG.uniform(0.2, 1, 3)
+        return Image.fromarray(tinted.astype(np.uint8))
+
     def cluttered(pattern, count):
         chosen = images(f"bottle/{pattern}/*")[:count]
-        others = (clutter[each].resize(mask.size) for each in RNG.permutation(len(clutter)))
-        return [Image.composite(next(others), image, mask) for image in chosen]
+        return [Image.composite(something(), image, mask) for image in chosen]
 
     sets = (cluttered(each, 20) for each in ("train/good", "test/good", "test/broken_small"))
     compare("ignore", *sets, {"ignore": mask}, image_size=224)
 
 
+def screws(count):
+    train, good, flawed = (images(f"screw/{each}/*") for each in SPLITS)
+    return train[:count], good, flawed
+
+
 def tiles():
-    """Four magnetic tiles to an image, of which one may have a blowhole."""
-
-    def mosaics(firsts, others):
-        fours = ([first, *RNG.choice(np.array(others), 3, replace=False)] for first in firsts)
-        return [np.vstack([np.hstack(four[:2]), np.hstack(four[2:])]) for four in fours]
-
-    train, good = images("magnetic_tile/train/good/*"), images("magnetic_tile/test/good/*")
-    flawed = images("magnetic_tile/test/blowhole/*")
-    sets = mosaics(train[::7], train), mosaics(good[::3], good), mosaics(flawed, good)
-    compare("tiles", *sets, {"tiles": (2, 2)}, image_size=224)
+    """The screws' images have twice the side that the network is given."""
+    compare("tiles", *screws(40), {"tiles": (2, 2)}, image_size=224)
 
 
 def rotations():
-    train, good, flawed = (
-        images(f"screw/{each}/*") for each in ("train/good", "test/good", "test/defective")
-    )
-    compare("rotations", train[:5], good, flawed, {"rotations": True})
+    compare("rotations", *screws(5), {"rotations": True})
 
 
 if __name__ == "__main__":

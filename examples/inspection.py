@@ -50,7 +50,7 @@ def main(picture="inspection.png"):
     figure = Figure(figsize=(10, 5.2), layout="constrained")
     columns = figure.subplots(2, len(tested), subplot_kw={"xticks": [], "yticks": []}).T
     for (above, below), part in zip(columns, model.inspect(tested), strict=True):
-        verdict = f"{'defective' if part.defective else 'passed'}, score {part.score:.1f}"
+        verdict = f"{'rejected' if part.defective else 'passed'}, score {part.score:.1f}"
         print(verdict)
         above.imshow(part.source, cmap="gray", vmin=0, vmax=1)
         above.set_title(verdict)

@@ -209,6 +209,7 @@ def test_bad_usage_exits_with_2(cli, arguments):
     assert cli("inspect", *arguments.split()).exit_code == 2
 
 
+@pytest.mark.slow
 def test_padim_sends_loose_parts_to_the_default_mixture_which_merges(cli, tmp_path, backbone):
     images, options = loose_parts(20), ("--backbone", backbone, "--image-size", "64x48")
     halves = [write(tmp_path / "in/a", images[:12]), write(tmp_path / "in/b", images[12:])]
@@ -339,6 +340,7 @@ def test_a_second_run_removes_the_first_runs_pictures_and_nothing_else(
     assert left == tables | {f"heatmaps/{name}" for name in pictures}
 
 
+@pytest.mark.slow
 def test_watch_scores_each_file_once_it_is_whole(cli, tmp_path, monkeypatch, model):
     monkeypatch.setattr("covgeo.vision._watching._SETTLED", 0)
     monkeypatch.setattr("covgeo.vision._watching._PATIENCE", np.inf)
@@ -381,6 +383,7 @@ def test_watch_scores_each_file_once_it_is_whole(cli, tmp_path, monkeypatch, mod
     assert len({picture.read_bytes() for picture in Page(out).pictures}) == 4
 
 
+@pytest.mark.slow
 def test_a_watch_appends_and_a_restart_goes_on_even_after_a_kill(tmp_path, monkeypatch, model):
     monkeypatch.setattr("covgeo.vision._watching._SETTLED", 0)
     line, out, judge = write(tmp_path / "line", parts(3)), tmp_path / "out", covgeo.load(model)

@@ -128,6 +128,7 @@ def test_a_missing_extra_is_named(monkeypatch):
         load_backbone("facebook/dinov2-small", None, 224)
 
 
+@pytest.mark.slow
 def test_without_torch_a_fit_names_the_extra(tmp_path):
     write(tmp_path, parts(1))
     script = "import sys; sys.modules['torch'] = None; from covgeo.cli import main; main()"

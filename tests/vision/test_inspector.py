@@ -64,8 +64,9 @@ def test_a_wide_gap_sets_images_apart_however_varied_the_rest_are():
 
 
 def test_two_in_three_images_left_out_count_unless_a_gap_parts_them_from_the_rest():
-    assert list(with_stand_ins([2, 1], [2.2, 2.5, 3, 40, 41], 2.1)) == [1, 2, 2.1, 2.1]
-    assert list(with_stand_ins([2, 1], [4, 4.1], 2.1)) == [1, 2]
+    kept = [*np.linspace(1, 2, 40)]
+    assert list(with_stand_ins(kept, [3, 3.5, 4, 40, 41])) == [*kept, 2.2, 2.2]
+    assert list(with_stand_ins(kept, [4, 4.1])) == kept
 
 
 def test_no_threshold_does_better_on_both_counts_than_one_that_is_offered(rng):

@@ -35,7 +35,7 @@ def test_a_distance_is_scipys_least_mahalanobis_distance_from_the_three_nearest_
     for cell, mean, scatter in zip(cells, means, scatters, strict=True):
         covariance = (scatter + 400 * within) / (len(cell) + 399) + 0.01 * np.eye(4)
         spread = np.sqrt((np.trace(scatter) / np.trace(within) + 10) / (len(cell) + 9))
-        covariance /= spread.clip(0.5, 2)
+        covariance /= spread.clip(0.8, 1.25)
         distances.append(cdist(tested, [mean], "mahalanobis", VI=np.linalg.inv(covariance)))
     nearest = cdist(tested, means).argsort(axis=1)[:, :3]
     expected = np.take_along_axis(np.hstack(distances), nearest, axis=1).min(axis=1)
@@ -49,6 +49,14 @@ def test_a_score_is_the_top_hundredth_less_the_median_and_the_peak_of_the_map():
     distances = model._scorer.distances(model._features(model._framing.pixels(GOOD[0])))
     expected = np.sort(distances, axis=None)[-11:].mean() - np.median(distances)  # of 1,024
     assert model.score(GOOD[0]) == model.anomaly_maps(GOOD[0]).max() == pytest.approx(expected)
+
+
+def test_more_tiles_do_not_drown_a_speck():
+    model = mixture(torch.nn.AvgPool2d(2), image_size=16, tiles=(4, 4)).partial_fit(parts(4))
+    (specked,) = parts(1, seed=1)
+    specked[2:4, 2:4] = 255, 0, 0
+    distances = model._scorer.distances(model._features(model._framing.pixels(specked)))
+    assert model.score(specked) > 0.9 * distances.max()
 
 
 def test_a_part_that_is_evenly_wrong_all_over_is_rejected():
@@ -82,7 +90,7 @@ def test_rotations_pass_parts_at_angles_that_were_never_seen(tmp_path):
     covgeo.save(turned, tmp_path / "model")
     loaded = covgeo.load(tmp_path / "model")
     loaded.backbone = extractor()
-    assert (plain.score(bars(angles, 1)) > plain.threshold).sum() >= 7
+    assert (plain.score(bars(angles, 1)) > plain.threshold).mean() > 0.5
     assert (loaded.score(bars(angles, 1)) > loaded.threshold).sum() <= 2
     assert (loaded.score(bars(angles, 1, spotted=True)) > loaded.threshold).sum() >= 7
     assert_same(loaded.partial_fit(GOOD[:1]), turned.partial_fit(GOOD[:1]))
@@ -107,6 +115,7 @@ def test_flaws_are_found_and_located_wherever_the_part_lies():
     assert model.anomaly_maps(fixed)[0][SPOT].max() == model.score(fixed)
 
 
+@pytest.mark.slow
 def test_new_good_parts_are_rejected_at_the_chosen_rate_or_less():
     """Refits to 31 of 39 images are the worse for it, so the threshold errs high: 8% for 20%."""
     rejected = []
@@ -117,6 +126,7 @@ def test_new_good_parts_are_rejected_at_the_chosen_rate_or_less():
     assert 0.02 < np.mean(rejected) <= 0.2
 
 
+@pytest.mark.slow
 def test_adding_and_merging_equal_one_fit_even_past_the_sample():
     images = loose_parts(230)
     whole, first, second = (
@@ -155,6 +165,7 @@ def test_flat_images_with_fewer_kinds_of_patch_than_cells_are_learned():
     assert [each.defective for each in model.inspect([flat[1], FLAWED[0]])] == [False, True]
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_images():
     def peak(count):
         images = (GOOD[0] + np.uint8([seed % 31, seed // 31, 0]) for seed in range(count))

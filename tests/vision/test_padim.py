@@ -107,6 +107,7 @@ def test_variants_of_a_product_are_not_taken_for_repeated_shots():
 
 
 @pytest.mark.parametrize(("count", "at_least"), [(19, 0.01), (99, 0.14)])
+@pytest.mark.slow
 def test_new_good_parts_are_rejected_at_the_chosen_rate_or_less(count, at_least):
     """With 19 images for 12 features, a fit to 18 is much the worse, so the threshold errs high."""
     models = [padim(n_features=12, ridge=1e-4, false_alarm_rate=0.2) for _ in range(8)]
@@ -118,6 +119,7 @@ def test_new_good_parts_are_rejected_at_the_chosen_rate_or_less(count, at_least)
 
 
 @either_kind
+@pytest.mark.slow
 def test_adding_and_merging_equal_one_fit_even_past_the_sample(pooled):
     images = parts(260)
     whole = padim(pooled=pooled).fit(images)
@@ -205,6 +207,7 @@ def test_the_projection_of_a_seed_never_changes():
     np.testing.assert_allclose(model._space.projection[:, 0], column / np.linalg.norm(column), 1e-6)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_images():
     def peak(count):
         images = (GOOD[0] + np.uint8([seed % 31, seed // 31, 0]) for seed in range(count))

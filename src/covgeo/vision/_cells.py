@@ -19,7 +19,8 @@ from covgeo.vision._sample import Group
 
 _CELLS, NEAREST = 128, 3
 _PRIOR = 4  # m, in images' worth of patches: a cell that large counts for as much as W
-_FEW, _SPREADS = 10, (0.5, 2)  # patches of W's spread that each sₖ starts with, and its limits
+_FEW = 10  # patches of W's spread that each sₖ starts with
+_SPREADS = 0.8, 1.25  # the limits of sₖ: with wider ones, edges outscore a scratch on a plain face
 _SEEDING, _REFINING, _ROUNDS = 4096, 16384, 5  # k-means needs only to cut the space up, roughly
 _FOLDS = 5
 _TILE = 4096  # patches held in float64 at a time

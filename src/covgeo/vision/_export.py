@@ -10,6 +10,7 @@ import logging
 import math
 import os
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -20,12 +21,12 @@ from onnx import compose, numpy_helper, parser
 import covgeo
 from covgeo.vision._cells import NEAREST
 from covgeo.vision._exported import FORMAT, Exported
-from covgeo.vision._features import card_of
+from covgeo.vision._features import card_of, name_of
 from covgeo.vision._inspector import Inspector, enlargement
-from covgeo.vision._mixture import FAINT, PatchMixture, top_count
+from covgeo.vision._mixture import FAINT, PatchMixture
 from covgeo.vision._padim import PaDiM
 
-_OPSET = 18  # the first whose Resize is free of aliasing
+_OPSET = 20  # the first with Gelu
 _MOST_BYTES = 2**31  # of one protocol buffer
 
 # Gather fails on an image that is too small, where Slice would quietly cut less.
@@ -171,8 +172,10 @@ def _backbone(model: Inspector) -> onnx.GraphProto:
     if 4 * sum(weights.numel() for weights in extractor.parameters()) > _MOST_BYTES - 2**27:
         raise ValueError("This backbone is too large for one ONNX file, which holds 2 GB.")
     if hasattr(extractor.network, "set_attn_implementation"):
-        # torch exports its fused attention with a search for NaN that takes a fifth of the time.
-        extractor.network.set_attn_implementation("eager")
+        from transformers import AttentionInterface
+
+        AttentionInterface.register("covgeo", _attention)
+        extractor.network.set_attn_implementation("covgeo")
     card = torch.from_numpy(card_of(*model._framing.tile))
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists torchvision's operators
     try:
@@ -187,6 +190,28 @@ def _backbone(model: Inspector) -> onnx.GraphProto:
     for part in graph, *graph.node, *graph.value_info, *graph.input, *graph.output:
         part.ClearField("metadata_props")  # stack traces, with this machine's paths
     return compose.add_prefix_graph(graph, "backbone.")
+
+
+def _attention(
+    _: Any,
+    query: Any,
+    key: Any,
+    value: Any,
+    attention_mask: Any,
+    scaling: float | None = None,
+    **__: Any,
+) -> tuple[torch.Tensor, None]:
+    """transformers' own adds a mask of zeros, or searches for NaN, in a fifth of all the time.
+
+    One head at a time, so that its weights stay in the cache.
+    """
+    query = query * (scaling or query.shape[-1] ** -0.5)
+    logits: Iterator[Any] = (q @ k.mT for q, k in zip(query.unbind(1), key.unbind(1), strict=True))
+    if attention_mask is not None:
+        masks = attention_mask.expand(-1, query.shape[1], -1, -1).unbind(1)
+        logits = map(torch.add, logits, masks)
+    heads = [each.softmax(-1) @ v for each, v in zip(logits, value.unbind(1), strict=True)]
+    return torch.stack(heads, 2), None
 
 
 def _framing_constants(model: Inspector) -> dict[str, Any]:
@@ -238,7 +263,7 @@ def _mixture(model: PatchMixture) -> dict[str, Any]:
         "looked_at": np.flatnonzero(seen),
         "tiny": 1e-30,
         "n_counted": [count],
-        "n_top": [top_count(count)],
+        "n_top": [model._n_top(count)],
         "middle": [(count - 1) // 2, count // 2],
         "usual": model._review.usual,
         "faint": FAINT,
@@ -262,12 +287,11 @@ def _single(value: Any) -> np.ndarray:
 
 
 def _metadata(model: Inspector) -> dict[str, Any]:
-    mask, name = model._framing.ignore, model.backbone
-    named = isinstance(name, str | os.PathLike)
+    mask, name = model._framing.ignore, name_of(model.backbone)
     return model._parameters() | {
         "covgeo_format": FORMAT,
         "method": model._method,
-        "backbone": (os.path.basename(name) if os.path.isdir(name) else name) if named else None,
+        "backbone": os.path.basename(name) if os.path.isdir(name) else name,
         "ignore": mask and mask.frame,
         "threshold": model.threshold,
         "chosen_threshold": model._chosen_threshold,

@@ -38,7 +38,8 @@ class Exported(Judge):
         def setting(name: str) -> Any:
             return json.loads(metadata[name])
 
-        framing = Framing.checked(*map(setting, ["image_size", "tiles", "region", "bits"]), None)
+        size, tiles, region, bits = map(setting, ["image_size", "tiles", "region", "bits"])
+        framing = Framing.checked(size, tiles, region, bits, None)
         # The graph blanks what is ignored. Only the mask's size is needed here, to check images.
         mask = setting("ignore") and Ignored(np.zeros(framing.shape, bool), setting("ignore"))
         self._framing, self._good_scores = framing._replace(ignore=mask), setting("good_scores")

@@ -4,7 +4,7 @@ import copy
 import os
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, cached_property
+from functools import cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -18,7 +18,7 @@ from covgeo.vision._images import Sources, UnreadableImageError, each_image, rea
 from covgeo.vision._judge import Judge
 from covgeo.vision._sample import Example, Group, Sample, copies, groups_of, smallest, with_views
 from covgeo.vision._settings import Settings
-from covgeo.vision._threshold import ENOUGH, FAR, far_limit, far_out, with_stand_ins
+from covgeo.vision._threshold import ENOUGH, FAR, far_out, with_stand_ins
 
 if TYPE_CHECKING:
     from covgeo.vision._encoder import Encoder
@@ -50,6 +50,7 @@ class Inspector(Judge):
     subclass that turns them into distances.
     """
 
+    _reviewed: Review | None
     _method: str  # as `covgeo inspect fit --method` names it
     _depths: tuple[float, ...]  # the default stages, as shares of the way through the backbone
     _doubtful: float  # the deviations beyond which a suspect is not learned
@@ -199,8 +200,8 @@ class Inspector(Judge):
     def _become(self, summary: Any, sample: Sample, framing: Framing) -> Self:
         self._summary, self._sample, self._framing = summary, sample, framing
         self._chosen_threshold = None
-        for cached in "_review", "_scorer":
-            vars(self).pop(cached, None)
+        self._reviewed = None
+        vars(self).pop("_scorer", None)
         return self
 
     def _require_enough(self, sample: Sample) -> None:
@@ -210,8 +211,13 @@ class Inspector(Judge):
                 f"how they vary, and has {distinct}. Fit it to 20 or more for a sound threshold."
             )
 
-    @cached_property
+    @property
     def _review(self) -> Review:
+        # Not a cached_property, whose frame would be named as the source of the warning.
+        self._reviewed = self._reviewed or self._review_anew()
+        return self._reviewed
+
+    def _review_anew(self) -> Review:
         """Score all without the suspects, and then again with those that are cleared.
 
         One crack among the learned images hides the next. So a suspect that is doubtful is not
@@ -223,7 +229,6 @@ class Inspector(Judge):
         suspects = self._with_copies(self._suspects(groups)) if judges else []
         scores, usual = self._held_out(groups, suspects)
         left_out = [(place, scores[place]) for place in far_out(scores, FAR)] if judges else []
-        limit = far_limit([*scores.values()], FAR)
         doubtful = set(far_out(scores, self._doubtful)).intersection(suspects) if judges else ()
         unlearned = self._with_copies([*doubtful, *dict(left_out)])
         if left_out:
@@ -239,7 +244,7 @@ class Inspector(Judge):
                 "them will be rejected. If they are good, use "
                 f"{spelled('keep_far_out', 'keep_far_out=True')}."
             )
-        good_scores = with_stand_ins([*scores.values()], [score for _, score in left_out], limit)
+        good_scores = with_stand_ins([*scores.values()], [score for _, score in left_out])
         return Review(good_scores, left_out, unlearned, usual)
 
     def _with_copies(self, places: Iterable[int]) -> list[int]:
@@ -307,7 +312,7 @@ class Inspector(Judge):
         model._become(summary, tuple(map(Example, *columns)), model._framing)
         model._space, model._chosen_threshold = FeatureSpace(**state["space"]), state["threshold"]
         if state["review"]:
-            model._review = Review(**state["review"])
+            model._reviewed = Review(**state["review"])
         return model
 
 

@@ -90,12 +90,12 @@ class PatchMixture(Inspector):
     -----
     k-means cuts the patches into 128 cells. A cell of n patches with scatter S has the covariance
     ((S + mW) / (n - 1 + m) + εI) / s, where W is the covariance within all cells, m is the number
-    of patches in 4 images, and s is the cell's spread as a share of W's. A patch's distance is its
-    least Mahalanobis distance from the 3 nearest cells. An image's score is the mean of its top 1%
-    of distances, less their median. No more is taken off than for nine good images in ten, so that
-    a part which is wrong all over still scores high. The anomaly map is the distances less the
-    same, enlarged, blurred and scaled so that its maximum is the score. `good_scores` come from 5
-    refits, each without a fifth of the parts.
+    of patches in 4 images, and s is the cell's spread as a share of W's, from 0.8 to 1.25. A
+    patch's distance is its least Mahalanobis distance from the 3 nearest cells. An image's score
+    is the mean of its top 1% of distances, less their median. No more is taken off than for nine
+    good images in ten, so that a part which is wrong all over still scores high. The anomaly map
+    is the distances less the same, enlarged, blurred and scaled so that its maximum is the score.
+    `good_scores` come from 5 refits, each without a fifth of the parts.
 
     References
     ----------
@@ -205,13 +205,14 @@ class PatchMixture(Inspector):
         distances: dict[int, np.ndarray] = {}
         for most, fifth in folds(groups, len(self._sample)):
             distances.update(self._distances([p for p in most if p not in without], fifth))
-        return _scored(distances)
+        return self._scored(distances)
 
     def _suspects(self, groups: Sequence[Group]) -> list[int]:
         """The eighth that score highest against a few images of any other fold."""
         highest: dict[int, float] = {}
         for most, fifth in folds(groups, len(self._sample)):
-            for place, score in _scored(dict(self._distances(fifth[:_FEW], most))).scores.items():
+            distances = dict(self._distances(fifth[:_FEW], most))
+            for place, score in self._scored(distances).scores.items():
                 highest[place] = max(score, highest.get(place, 0))
         return sorted(highest, key=lambda place: -highest[place])[: math.ceil(len(highest) / 8)]
 
@@ -221,9 +222,26 @@ class PatchMixture(Inspector):
             patches = np.stack([self._sample[place].features[seen] for place in tested[span]])
             yield from zip(tested[span], cells.distances(patches), strict=True)
 
+    def _scored(self, distances: dict[int, np.ndarray]) -> HeldOut:
+        usual = float(np.quantile([np.median(each) for each in distances.values()], _USUAL))
+        scores = {place: self._score(each, usual)[0] for place, each in distances.items()}
+        return HeldOut(scores, usual)
+
+    def _score(self, distances: np.ndarray, usual: float) -> tuple[float, float]:
+        """The score of an image's distances, and the level that has been taken off it.
+
+        Light and pose lift all the distances of a good part a little. More than `usual` is a fault.
+        """
+        level = min(float(np.median(distances)), usual)
+        return float(np.sort(distances)[-self._n_top(len(distances)) :].mean()) - level, level
+
+    def _n_top(self, patches: int) -> int:
+        """1% of a tile, since 1% of many tiles would drown the small defects that they are for."""
+        return math.ceil(patches / math.prod(self._framing.tiles) / 100)
+
     def _map(self, image: np.ndarray) -> np.ndarray:
         distances = self._scorer.distances(self._features(self._framing.pixels(image)))
-        score, level = _score(distances[self._seen], self._review.usual)
+        score, level = self._score(distances[self._seen], self._review.usual)
         blurred = self._blurred(np.maximum(distances - level, FAINT * distances))
         return blurred / (blurred.max() or 1) * score
 
@@ -241,21 +259,3 @@ class PatchMixture(Inspector):
         if state["review"]:
             model._scorer = Cells.unpacked(**state["cells"])
         return model
-
-
-def _scored(distances: dict[int, np.ndarray]) -> HeldOut:
-    usual = float(np.quantile([np.median(each) for each in distances.values()], _USUAL))
-    return HeldOut({place: _score(each, usual)[0] for place, each in distances.items()}, usual)
-
-
-def _score(distances: np.ndarray, usual: float) -> tuple[float, float]:
-    """The score of an image's distances, and the level that has been taken off it.
-
-    Light and pose lift all the distances of a good part a little. More than `usual` is a fault.
-    """
-    level = min(float(np.median(distances)), usual)
-    return float(np.sort(distances)[-top_count(len(distances)) :].mean()) - level, level
-
-
-def top_count(patches: int) -> int:
-    return math.ceil(patches / 100)

@@ -13,6 +13,7 @@ _MOST = 1 / 5  # of the images can be strays. More are a variant of the product
 # Robust deviations of a score's logarithm. Kolektor's good parts have blemishes up to here, and
 # its cracks lie mostly beyond.
 FAR = 4.5
+_ABOVE = 1.1  # for stand-ins. At 1, a tenth of Kolektor's good parts are rejected
 _LEAST_SPREAD = math.log(1.4) / FAR  # however alike the scores, 1.4 times the median is not far
 
 
@@ -24,12 +25,12 @@ def threshold_of(scores: np.ndarray, rate: float) -> float:
 
 def far_out(scores: Mapping[int, float], deviations: float) -> list[int]:
     """The images whose scores stand far above the others, worst first."""
-    limit = far_limit([*scores.values()], deviations)
+    limit = _limit([*scores.values()], deviations)
     odd = sorted((image for image in scores if scores[image] > limit), key=lambda i: -scores[i])
     return odd if len(odd) <= _MOST * len(scores) else []
 
 
-def far_limit(scores: Sequence[float], deviations: float) -> float:
+def _limit(scores: Sequence[float], deviations: float) -> float:
     """That many robust deviations above the median, or in a wide gap if one comes sooner."""
     logs = np.log(np.maximum(scores, 1e-30))
     spread = np.median(np.abs(logs - np.median(logs))) / NormalDist().inv_cdf(0.75)
@@ -42,15 +43,17 @@ def _gap(scores: np.ndarray, usual: float) -> float:
     return fence(scores / unit, usual) * unit
 
 
-def with_stand_ins(kept: Sequence[float], left_out: Sequence[float], limit: float) -> np.ndarray:
+def with_stand_ins(kept: Sequence[float], left_out: Sequence[float]) -> np.ndarray:
     """The sorted scores that set the threshold.
 
     Images that are left out, but that no gap parts from the rest, may be the tail of the good ones.
-    Parts like them use up the false alarms, so two in three of them count, as lying at the limit.
+    Parts like them use up the false alarms, so two in three of them count. They stand a little
+    above the highest score kept, but not beyond where an image is far.
     """
     scores = np.maximum([max(kept), *left_out], 1e-30)
     near = np.count_nonzero(scores[1:] < _gap(scores, 0))
-    return np.sort([*kept, *[max(limit, *kept)] * math.ceil(2 * near / 3)])
+    stand_in = min(_ABOVE * max(kept), _limit([*kept, *left_out], FAR))
+    return np.sort([*kept, *[stand_in] * math.ceil(2 * near / 3)])
 
 
 def trade_offs(
