@@ -208,3 +208,9 @@ def test_a_live_table_waits_through_a_preamble_of_numbers(follow):
     channels = [lambda: add("CH1,0,100\n")] * 8
     follow(*channels, lambda: add(rows(0, 3)))
     assert written() == verdicts(3)
+
+
+def test_a_log_whose_first_name_is_parquets_signature_is_followed(follow):
+    add("PAR1,a,b\n9,0.5,7\n")
+    follow()
+    assert written() == verdicts(1)

@@ -12,13 +12,12 @@ from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from covgeo._files.streams import STANDARD, is_pipe
+from covgeo._files.streams import STANDARD, binary_suffix, is_pipe
 from covgeo._findings import Finding, note
 
 _CHUNK = 2**18  # bytes
 _PAUSE = 0.05  # seconds between looks at a file that has not grown
 _TAIL = 4096  # bytes by which a file is known again
-_BINARY = re.compile(rb"PK\x03\x04|PAR1|\x93NUMPY")
 
 
 class Mark(NamedTuple):
@@ -64,7 +63,7 @@ def is_live(path: Path) -> bool:
     if path != STANDARD:
         return path.is_fifo()
     stream: Any = sys.stdin.buffer
-    return is_pipe(stream) and not _BINARY.match(stream.peek(1))
+    return is_pipe(stream) and not binary_suffix(stream.peek(1))
 
 
 class Log:
@@ -152,7 +151,7 @@ class Log:
             file.seek(self._offset)
             if not (data := file.read(_CHUNK)):
                 return
-            if self._offset == 0 and _BINARY.match(data):
+            if self._offset == 0 and binary_suffix(data):
                 raise ValueError("only text can be followed as it grows.")
             self._offset += len(data)
             mark = max(self._origin.mark, Mark.at(file, self._offset))

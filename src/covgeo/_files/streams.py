@@ -39,6 +39,13 @@ def named_failures(path: object, draft: object = None) -> Iterator[None]:
         raise named from None
 
 
+def binary_suffix(start: bytes) -> str | None:
+    """The format of a file by its first bytes, or None for text."""
+    return next(
+        (s for s, signature in _SIGNATURES.items() if re.match(signature, start, re.S)), None
+    )
+
+
 def on_disk(path: Path) -> Path:
     """`path`, or for `-` or another pipe a copy that can be read twice and lasts until exit.
 
@@ -50,8 +57,7 @@ def on_disk(path: Path) -> Path:
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     with nullcontext(sys.stdin.buffer) if path == STANDARD else path.open("rb") as pipe:
         start = pipe.read(256)
-        suffixes = (s for s, signature in _SIGNATURES.items() if re.match(signature, start, re.S))
-        copy = Path(folder, "input" + next(suffixes, ".csv"))
+        copy = Path(folder, "input" + (binary_suffix(start) or ".csv"))
         with named_failures(copy), copy.open("wb") as file:
             file.write(start)
             shutil.copyfileobj(pipe, file)
