@@ -8,7 +8,7 @@ import pytest
 from matplotlib.image import imread
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("C*.md")), *sorted(ROOT.glob("docs/*.md"))]
 
 
 def snippets(page):
@@ -42,7 +42,7 @@ def test_every_link_leads_to_a_file_and_its_heading(page):
 
 
 def test_the_readme_lists_every_page():
-    site_only = {ROOT / "docs/index.md", ROOT / "docs/contributing.md"}
+    site_only = {ROOT / f"docs/{name}.md" for name in ("index", "changelog", "contributing")}
     assert set(PAGES[1:]) - site_only <= {target for target, _ in links(PAGES[0])}
 
 
