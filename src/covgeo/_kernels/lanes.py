@@ -41,7 +41,7 @@ class _Value(types.Type):
 
 
 @register_model(_Value)
-class _Model(models.PrimitiveModel):
+class _DataModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: _Value) -> None:
         super().__init__(manager, kind, kind.llvm)
 

@@ -25,7 +25,7 @@ if hasattr(os, "register_at_fork"):
 _scratch = threading.local()
 
 
-class _Method(ctypes.Structure):
+class _MethodDef(ctypes.Structure):
     """CPython's PyMethodDef."""
 
     _fields_ = (
@@ -38,7 +38,7 @@ class _Method(ctypes.Structure):
 
 _TAKES_A_TUPLE = 1  # METH_VARARGS
 _builtin = ctypes.PYFUNCTYPE(
-    ctypes.py_object, ctypes.POINTER(_Method), ctypes.py_object, ctypes.c_void_p
+    ctypes.py_object, ctypes.POINTER(_MethodDef), ctypes.py_object, ctypes.c_void_p
 )(("PyCFunction_NewEx", ctypes.pythonapi))
 
 
@@ -51,7 +51,7 @@ def load(name: str) -> Callable[..., Any]:
         engine = llvm().create_mcjit_compiler(llvm().parse_assembly(""), machine(chosen()))
         engine.add_object_file(llvm().ObjectFileRef.from_data(code))
         engine.finalize_object()
-        method = _Method(name.encode(), engine.get_function_address("entry"), _TAKES_A_TUPLE)
+        method = _MethodDef(name.encode(), engine.get_function_address("entry"), _TAKES_A_TUPLE)
     # A function owns its `self`, which thus keeps the definition and the code alive.
     return _builtin(method, (np.ndarray, TypeError, method, engine), None)
 

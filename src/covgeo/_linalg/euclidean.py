@@ -129,11 +129,11 @@ def distance_table(
     X: Array, Y: Array | None = None, weights: Array = 1.0, squared: bool = False
 ) -> Array:
     """|weights (x - y)| for all rows of X and of Y, or of X with itself, by matrix products."""
-    return _Table(squared)(X, Y, like(weights, X) if is_tensor(X) else weights)
+    return _Pairwise(squared)(X, Y, like(weights, X) if is_tensor(X) else weights)
 
 
 @dataclass
-class _Table(Looped):
+class _Pairwise(Looped):
     squared: bool
 
     def compute(self, X: Array, Y: Array, weights: Array) -> Array:

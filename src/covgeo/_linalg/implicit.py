@@ -31,7 +31,7 @@ class _Tied(FirstDerivative):
 
 
 @dataclass
-class _FixedPoint(Primitive):
+class _ImplicitRule(Primitive):
     """x = update(x) changes by (I - J)⁻¹ times the change of one update, whose Jacobian is J."""
 
     update: Callable[[Array], Array]
@@ -88,4 +88,4 @@ def fixed_point(update: Callable[[Array], Array], solution: Array, units: Array 
     if units is None:
         deviations = diagonal(solution).sqrt()
         units = deviations[..., :, None] * deviations[..., None, :]
-    return _FixedPoint(update, units)(image, solution)
+    return _ImplicitRule(update, units)(image, solution)

@@ -35,8 +35,10 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
         piped = any(str(arguments.get(name)) == str(STANDARD) for name in ("output", "save"))
-        files = _Screen(sys.stdout) if sys.stdout.isatty() else getattr(sys.stdout, "buffer", None)
-        screen = _Screen(sys.stderr if piped else sys.stdout, files)
+        files = (
+            _Terminal(sys.stdout) if sys.stdout.isatty() else getattr(sys.stdout, "buffer", None)
+        )
+        screen = _Terminal(sys.stderr if piped else sys.stdout, files)
         try:
             if piped and arguments.get("as_json"):
                 raise ValueError("--json and - would share standard output. Name a file instead.")
@@ -51,7 +53,7 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-class _Screen(io.TextIOBase):
+class _Terminal(io.TextIOBase):
     def __init__(self, stream: TextIO, buffer: Any = None) -> None:
         self._stream, self.buffer = stream, buffer
 

@@ -47,7 +47,7 @@ _FEW_CHANNELS = 32  # up to here, BLAS multiplies two arrays faster than one by 
 _PYRIEMANN_NAMES = {"scm": "sample", "cov": "unbiased", "lwf": "ledoit_wolf"}
 
 
-class _Settings(NamedTuple):
+class _Estimation(NamedTuple):
     estimator: str
     shrinkage: float
     target: str
@@ -137,7 +137,7 @@ def estimate(
     name: str = "epochs",
 ) -> Array:
     """`covariances` of what is known to be signals, with settings that were checked."""
-    settings = _Settings(
+    settings = _Estimation(
         _PYRIEMANN_NAMES.get(estimator, estimator), float(shrinkage), target, kinds
     )
     if not isinstance(epochs, list):
@@ -147,7 +147,7 @@ def estimate(
 
 
 def _of_block(
-    epochs: Array, settings: _Settings, window: int | None, step: int | None, name: str
+    epochs: Array, settings: _Estimation, window: int | None, step: int | None, name: str
 ) -> Array:
     *batch, channels, times = epochs.shape
     starts, length = window_starts(times, window, step), window or times
@@ -213,7 +213,7 @@ def evoked_covariances(
 ) -> np.ndarray:
     """The covariances of the rows of [`evokeds`; `filters @ epoch`], for each finite epoch."""
     count, channels, times = epochs.shape
-    settings = _Settings(_PYRIEMANN_NAMES.get(estimator, estimator), 0.0, "identity")
+    settings = _Estimation(_PYRIEMANN_NAMES.get(estimator, estimator), 0.0, "identity")
     above, rows = _centred(evokeds), len(evokeds) + len(filters)
     check_fits((count, rows, rows), "These covariances", "Use fewer epochs at a time.")
 
@@ -283,7 +283,7 @@ def _without_rounding(centred: Array, covariance: Array, bound: Array | None) ->
     return centred - like(lost @ raw(centred), centred)
 
 
-def _of_tile(samples: Array, settings: _Settings) -> Array:
+def _of_tile(samples: Array, settings: _Estimation) -> Array:
     centred, covariance, bound = moments(samples, precision(samples), samples.shape[-1])
     result = _shrunk(covariance, centred, settings)
     if bound is None or clears(raw(result, mapped=True), bound):
@@ -292,7 +292,7 @@ def _of_tile(samples: Array, settings: _Settings) -> Array:
     return _shrunk(_covariance(centred), centred, settings)
 
 
-def _shrunk(covariance: Array, centred: Array, settings: _Settings) -> Array:
+def _shrunk(covariance: Array, centred: Array, settings: _Estimation) -> Array:
     (estimator, shrinkage, target, kinds), times = settings, centred.shape[-1]
     if target == "identity" and kinds is not None and np.ptp(kinds):
         # One variance for all would drown teslas in volts, so each kind gets a mean variance of 1.

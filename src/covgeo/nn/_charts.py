@@ -13,7 +13,7 @@ from covgeo.nn._layer import eager
 from covgeo.spd._engine import log_cholesky_chart
 
 
-class _Chart(nn.Module):
+class _Coordinates(nn.Module):
     """Ordinary layers come next, and in a network cast to half precision they take only that."""
 
     _cast: Tensor
@@ -29,7 +29,7 @@ class _Chart(nn.Module):
         return torch.promote_types(X.dtype, torch.float32)
 
 
-class LogEig(_Chart):
+class LogEig(_Coordinates):
     """The matrix logarithm, in which Frobenius distances are the log-Euclidean ones.
 
     Parameters
@@ -72,7 +72,7 @@ class LogEig(_Chart):
         return chart.to(self._dtype(X))  # a logarithm fits any
 
 
-class LogCholesky(_Chart):
+class LogCholesky(_Coordinates):
     """The Cholesky factor, with the logarithm of its diagonal.
 
     Parameters

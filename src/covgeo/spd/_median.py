@@ -26,7 +26,7 @@ _NEGLIGIBLE = 16 * EPSILON
 _ROUGH = 0.01  # of the way: after a Newton step this short, curvature is the greater error
 
 
-class _View(NamedTuple):
+class _FromCentre(NamedTuple):
     """The points as seen from a centre."""
 
     centre: Points
@@ -34,7 +34,7 @@ class _View(NamedTuple):
     vectors: np.ndarray
 
     @classmethod
-    def at(cls, centre: Points, metric: Metric, X: Points) -> "_View":
+    def at(cls, centre: Points, metric: Metric, X: Points) -> "_FromCentre":
         frame = metric._tangent_frame(centre)
         vectors = finite(metric._tangent_features(X, frame), "A distance")
         vectors[(X.matrices == centre.matrices).all((1, 2))] = 0
@@ -46,7 +46,7 @@ def locate_median(metric: Metric, X: Points, weights: np.ndarray) -> np.ndarray 
     (kept,) = np.nonzero(weights)
     X, weights = X[kept], weights[kept]
     # Not from the mean, which one wild matrix can take far away or out of the cone.
-    view = _View.at(X[_middle(X.sizes, weights)[0]], metric, X)
+    view = _FromCentre.at(X[_middle(X.sizes, weights)[0]], metric, X)
     if (places := _along_a_line(view.vectors)) is not None:
         return kept[_middle(places, weights)].tolist()
     stiffness, flat = 0.0, isinstance(metric, FlatMetric)
@@ -64,7 +64,7 @@ def locate_median(metric: Metric, X: Points, weights: np.ndarray) -> np.ndarray 
         noise = EPSILON * (10 * centre.condition + weights @ X.condition)
         if change <= TOLERANCE / 10 + noise:
             return centre.matrices if on is None else [int(kept[on])]
-        after, length = _View.at(centre, metric, X), norm(step)
+        after, length = _FromCentre.at(centre, metric, X), norm(step)
         cost, found = weights @ norm(view.vectors), weights @ norm(after.vectors)
         if found <= cost * (1 + TOLERANCE + noise):
             unforeseen = weights @ (_units(view.vectors - step) - _units(after.vectors))

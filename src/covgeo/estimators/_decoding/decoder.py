@@ -28,8 +28,8 @@ from covgeo.estimators._decoding.judge import (
     MODELS,
     Job,
     Judge,
+    Likelihoods,
     Session,
-    Verdicts,
     to_one_unit,
 )
 from covgeo.estimators._decoding.stream import Decision, DecisionStream, decisions
@@ -327,7 +327,7 @@ class Decoder(ClassifierMixin, StackEstimator):
 
     def _verdicts(
         self, X: Any, events: list[str] | None = None, step: float | None = None
-    ) -> tuple[Verdicts, list[float], list[str | None]]:
+    ) -> tuple[Likelihoods, list[float], list[str | None]]:
         """With each trial's onset, and the name of its event."""
         check_is_fitted(self)
         cutter, likelihoods, doubts, onsets = self._cutter, [], [], []
@@ -344,7 +344,7 @@ class Decoder(ClassifierMixin, StackEstimator):
                 _log.info("The signal is in other units than in the fit: dividing by %s.", factors)
             onsets += run.onsets.tolist()
             labels += [None] * count if run.events is None else run.events.tolist()
-        return Verdicts(np.concatenate(likelihoods), doubts), onsets, labels
+        return Likelihoods(np.concatenate(likelihoods), doubts), onsets, labels
 
     def _state(self) -> dict[str, Any]:
         state = super()._state()

@@ -32,7 +32,7 @@ class Job(NamedTuple):
     owners: np.ndarray | None = None  # (classes, stimuli), where they are known
 
 
-class Verdicts(NamedTuple):
+class Likelihoods(NamedTuple):
     likelihoods: np.ndarray  # (N, classes), which are zero for a window in doubt
     doubts: list[str]  # why each window could not be judged, or ""
 
@@ -158,14 +158,14 @@ class Judge:
         self.familiarity.remoteness(np.ones((1, 1)), sources, coordinates)
         self.model.evidence(self._read(Session(), sources, covariances, coordinates))
 
-    def verdicts(self, windows: np.ndarray, session: Session) -> Verdicts:
+    def verdicts(self, windows: np.ndarray, session: Session) -> Likelihoods:
         """Windows of one session, in the order of time. The first that are judged set its units."""
         likelihoods = np.zeros((len(windows), len(self.calibration.priors)))
         doubts, loudness = np.full(len(windows), "", object), self.sensors.loudness(windows)
         doubts[(loudness == 0).any(axis=1)] = FLAT
         doubts[~np.isfinite(loudness).all(axis=1)] = MISSING
         if not len(whole := np.flatnonzero(doubts == "")):
-            return Verdicts(likelihoods, doubts.tolist())
+            return Likelihoods(likelihoods, doubts.tolist())
         units = _units(loudness[whole]) if session.units is None else session.units
         sources = self.sensors.sources(_rows(windows, whole), units)
         if (silent := (sources == sources[..., :1]).all(axis=(1, 2))).any():
@@ -183,7 +183,7 @@ class Judge:
             evidence = self.model.evidence(self._read(session, *forms))
             weight = self.familiarity.trust(remoteness[near])
             likelihoods[whole[near]] = weight * self.calibration.likelihoods(evidence)
-        return Verdicts(likelihoods, doubts.tolist())
+        return Likelihoods(likelihoods, doubts.tolist())
 
     def _read(
         self, session: Session, sources: np.ndarray, covariances: np.ndarray, tangent: np.ndarray

@@ -11,7 +11,7 @@ import numpy as np
 from covgeo._arrays.coercion import ArrayLike
 from covgeo._arrays.memory import check_fits
 from covgeo.covariance._engine import STALL, missing_samples
-from covgeo.estimators._decoding.judge import Judge, Session, Verdicts
+from covgeo.estimators._decoding.judge import Judge, Likelihoods, Session
 from covgeo.estimators._decoding.windows import Cutter
 from covgeo.estimators._signals.causal import as_chunk
 
@@ -30,7 +30,7 @@ class Decision(NamedTuple):
 
 
 def decisions(
-    judge: Judge, classes: np.ndarray, verdicts: Verdicts, onsets: Any, labels: Any
+    judge: Judge, classes: np.ndarray, verdicts: Likelihoods, onsets: Any, labels: Any
 ) -> list[Decision]:
     likelihoods, doubts = verdicts
     winners = classes[likelihoods.argmax(axis=1)].tolist()

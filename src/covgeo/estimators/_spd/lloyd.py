@@ -10,7 +10,7 @@ from covgeo.spd._engine import TOLERANCE, Space
 _ROUGH = 1e-4  # the tolerance of means whose members still change: seldom enough to move one
 
 
-class Run(NamedTuple):
+class Clustering(NamedTuple):
     centres: np.ndarray
     labels: np.ndarray
     spread: float  # the root mean square distance, which cannot overflow as the inertia can
@@ -31,7 +31,7 @@ def seeds(
     return space.items[chosen]
 
 
-def lloyd(space: Space, weights: np.ndarray, centres: np.ndarray, most_rounds: int) -> Run:
+def lloyd(space: Space, weights: np.ndarray, centres: np.ndarray, most_rounds: int) -> Clustering:
     """Means are rough until the clusters stand still, and then exact until they do again."""
     tolerance = _ROUGH if space.iterates else TOLERANCE
     distances, labels = space.nearest(centres)
@@ -49,7 +49,9 @@ def lloyd(space: Space, weights: np.ndarray, centres: np.ndarray, most_rounds: i
         stale = np.union1d(labels[moved], before[moved])
         if tolerance > TOLERANCE and (not len(stale) or rounds == most_rounds - 1):
             tolerance, stale = TOLERANCE, np.arange(len(centres))
-    return Run(centres, labels, float(norm(np.sqrt(weights) * distances)), rounds, not len(stale))
+    return Clustering(
+        centres, labels, float(norm(np.sqrt(weights) * distances)), rounds, not len(stale)
+    )
 
 
 def _refill(

@@ -195,7 +195,7 @@ class Procrustes(StackTransformer):
                 f"y has the classes {self.classes_.tolist()}, and y_target has {found.tolist()}. "
                 "Give both the same classes."
             )
-        goal = _Source(source, codes)
+        goal = _Destination(source, codes)
         move = goal.move_of(target, target_codes)
         self.source_mean_, self.target_mean_, self.stretch_, self.rotation_ = move
         self.amount_ = goal.best_amount(target, target_codes, move)
@@ -205,7 +205,7 @@ class Procrustes(StackTransformer):
         _engine.ready(_AIRM, self.n_features_in_)
 
 
-class _Source:
+class _Destination:
     """What a target is moved onto, and what judges the result."""
 
     def __init__(self, points: AnyPoints, codes: np.ndarray) -> None:

@@ -30,7 +30,7 @@ _REMEDY = (
 )
 
 
-class _Part(NamedTuple):
+class _Share(NamedTuple):
     members: np.ndarray  # a mask
     mean: np.ndarray
     spread: float
@@ -199,7 +199,7 @@ class Recenter(StackTransformer):
             parts += _parts(names, own)
         return self._whiten(points, parts)
 
-    def _untold(self, points: AnyPoints) -> list[_Part]:
+    def _untold(self, points: AnyPoints) -> list[_Share]:
         """The groups of a batch that came without, if it or `adapt` settles them."""
         known, adapt = self._so_far(), self._fitted_with.adapt
         own = self._own_centres(points, None, 0 if adapt else 1)
@@ -231,7 +231,7 @@ class Recenter(StackTransformer):
                 )
         return self._averager().start(points, names, np.ones(len(points)))
 
-    def _whiten(self, points: AnyPoints, parts: list[_Part]) -> np.ndarray:
+    def _whiten(self, points: AnyPoints, parts: list[_Share]) -> np.ndarray:
         dtype = np.result_type(points[:1].matrices, *(part.mean.dtype for part in parts))
         out = np.empty((len(points), points.order, points.order), dtype)
         for members, mean, spread in parts:
@@ -277,8 +277,8 @@ def _names(groups: ArrayLike | None, count: int) -> np.ndarray:
     return np.zeros(count, int) if groups is None else one_each(groups, count, "groups")
 
 
-def _parts(names: np.ndarray, centres: Centres) -> list[_Part]:
+def _parts(names: np.ndarray, centres: Centres) -> list[_Share]:
     """The matrices of each group that has a centre."""
     entries = zip(centres.names, centres.means, centres.spreads, strict=True)
-    parts = (_Part(names == name, mean, spread) for name, mean, spread in entries)
+    parts = (_Share(names == name, mean, spread) for name, mean, spread in entries)
     return [part for part in parts if part.members.any()]

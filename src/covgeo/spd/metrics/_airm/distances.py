@@ -41,7 +41,7 @@ def airm_pairs(P: Points, Q: Points, rows: Array, columns: Array, squared: bool 
 def airm_table(P: Points, Q: Points | None, squared: bool = False) -> Array:
     """The distances from each point of P to each of Q, or among P. They are those of the pairs."""
     if is_tensor(P.matrices):
-        return _Table(squared)(*P.arrays, *(() if Q is None else Q.arrays))
+        return _Pairwise(squared)(*P.arrays, *(() if Q is None else Q.arrays))
     return _table(P, Q, squared)
 
 
@@ -151,7 +151,7 @@ class _Pairs(Primitive):
 
 
 @dataclass
-class _Table(Looped):
+class _Pairwise(Looped):
     squared: bool
 
     def compute(self, *inputs: Array) -> Array:
