@@ -245,6 +245,6 @@ def test_a_neighbour_votes_with_its_weight_and_one_without_weight_is_left_out(tm
 def test_the_tangent_space_of_one_matrix_is_refused_since_its_coordinates_are_zero(rng):
     X = wishart(rng, 9, 3)
     for same in X[:1], X[[0, 0, 0]]:
-        with pytest.raises(ValueError, match="only one sample.* Call fit on the training"):
+        with pytest.raises(ValueError, match=r"only one sample.* Call fit on the training"):
             TangentSpace().fit_transform(same)
     assert TangentSpace().fit(X).transform(X[:1]).all()

@@ -183,7 +183,7 @@ SPECIMENS = {
     "process_monitor_2": Specimen(
         lambda: estimators.ProcessMonitor().fit(DAYS[:600], times=TIMES[:600]),
         lambda monitor: _verdicts(
-            monitor.stream().update(DAYS[600:] + [9, 0, 1], None, TIMES[600:])
+            monitor.stream().update(np.add(DAYS[600:], [9, 0, 1]), None, TIMES[600:])
         ),
     ),
     "covariances_2": Specimen(

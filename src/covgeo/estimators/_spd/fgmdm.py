@@ -85,7 +85,7 @@ class FgMDM(NearestCentre):
         labels, parts = as_labels(y, len(points)), shares(on_host(sample_weight), points)
         self.classes_, members = by_name(labels, parts)
         check_several(self.classes_)
-        check_weighted(self.classes_, priors := np.array([parts[rows].sum() for rows in members]))
+        check_weighted(self.classes_, np.array([parts[rows].sum() for rows in members]))
         self._tangent, features = _engine.Tangent.at_mean(self.metric, points, parts)
         self.reference_ = self._tangent.reference
         self.components_ = discriminant_directions(features, members, parts)
