@@ -74,7 +74,8 @@ class _Entry:
 
     def arguments(self, kernel: Kernel, given: Any) -> list[Any]:
         """The items of the tuple `given`, as Numba holds them."""
-        builder, codes, targets, places = self.builder, "", [], []
+        builder, codes, places = self.builder, "", []
+        targets: list[Any] = []
         for kind in kernel.signature.values():
             if isinstance(kind, types.Array):
                 code, place = "O!", builder.alloca(_OBJECT)
