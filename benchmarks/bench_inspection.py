@@ -3,6 +3,7 @@
 import harness  # isort: skip  (first, as it sets the threads)
 
 import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,7 @@ def compare(title, model, paths, target):
 
 
 def main():
+    warnings.filterwarnings("ignore", "The good parts are not aligned")
     harness.heading("Visual inspection: one image, exported", "on torch")
     with tempfile.TemporaryDirectory() as folder:
         paths, rate = write_weaves(Path(folder), 5), {"false_alarm_rate": 0.2}

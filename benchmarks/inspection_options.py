@@ -64,6 +64,18 @@ def tiles():
     compare("tiles", *screws(40), {"tiles": (2, 2)}, image_size=224)
 
 
+def specks():
+    """Bottles at 1,344 pixels. The flawed ones have a grey speck of 10 pixels in the mouth."""
+    train, tested = (
+        [image.resize((1344, 1344)) for image in images(f"bottle/{each}/good/*")[:20]]
+        for each in ("train", "test")
+    )
+    places = np.random.default_rng(0)
+    for image in tested[10:]:
+        ImageDraw.Draw(image).circle(places.integers(550, 800, 2).tolist(), 5, fill=(110, 110, 110))
+    compare("tiles, on specks", train, tested[:10], tested[10:], {"tiles": (3, 3)}, image_size=224)
+
+
 def rotations():
     compare("rotations", *screws(5), {"rotations": True})
 
@@ -71,5 +83,5 @@ def rotations():
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "5 good images are too few")
     print("AUROC; defects found; good parts rejected\n\n| Option | Without | With |\n|---|---|---|")
-    for trial in ignore, tiles, rotations:
+    for trial in ignore, tiles, specks, rotations:
         trial()
