@@ -16,6 +16,7 @@ def snippets(page):
 
 
 @pytest.mark.parametrize("page", list(filter(snippets, PAGES)), ids=lambda page: page.name)
+@pytest.mark.slow
 def test_the_snippets_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "snippet"}
@@ -94,5 +95,6 @@ def test_the_median_example_shows_the_median_resisting_artifacts(example):
 
 
 @pytest.mark.parametrize(("name", "lines"), [("geodesics", 0), ("learned_metrics", 6)])
+@pytest.mark.slow
 def test_the_other_examples_draw_their_pictures(example, name, lines):
     assert len(example(name).splitlines()) == lines

@@ -17,6 +17,7 @@ mne = pytest.importorskip("mne")
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning:moabb", "ignore::RuntimeWarning:mne")
 @pytest.mark.parametrize("return_epochs", [False, True], ids=["arrays", "epochs"])
+@pytest.mark.slow
 def test_a_pipeline_scores_as_pyriemanns_inside_moabb(return_epochs, tmp_path, monkeypatch):
     for name in "MNE_DATA", "_MNE_FAKE_HOME_DIR", "MOABB_RESULTS":
         monkeypatch.setenv(name, str(tmp_path))

@@ -53,7 +53,8 @@ def test_first_and_second_derivatives_are_right_at_the_identity(rng, device):
 @pytest.mark.filterwarnings("ignore:The covariance has rank")
 def test_gradients_are_right_with_fewer_rows_than_columns(rng, device):
     def distance(X, Y):
-        return Mahalanobis.from_moments(Moments().update(X)).distance(Y) / 1e5
+        moments = Moments().update(X)
+        return Mahalanobis(moments.mean, moments.covariance()).distance(Y) / 1e5
 
     inputs = [
         torch.tensor(rng.normal(size=(3, 5)), device=device, requires_grad=True) for _ in "XY"

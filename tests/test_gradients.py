@@ -200,6 +200,7 @@ def prepared(case, rng):
 
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
+@pytest.mark.slow
 def test_both_modes_agree_with_central_differences(name, rng):
     function, inputs = prepared(DIFFERENTIABLE[name], rng)
     assert function(*inputs).requires_grad

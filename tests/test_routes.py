@@ -127,6 +127,7 @@ def test_a_kernel_listed_for_a_device_is_taken_there(rng, monkeypatch):
     assert_allclose(spd.sqrtm(torch.tensor(X)), 2 * spd.sqrtm(X))
 
 
+@pytest.mark.slow
 def test_fit_and_load_leave_no_kernel_for_a_prediction_to_wait_for(metric, rng, tmp_path):
     (X, y), rows = classes(rng), rng.standard_normal((30, 9))
     awkward = np.concatenate([assorted(rng, 4), X[:1], [spd.mean(X[y == 0], metric)]])

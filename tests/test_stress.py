@@ -121,6 +121,7 @@ def test_a_full_disk_spares_the_file_being_replaced(tmp_path):
 
 
 @posix
+@pytest.mark.slow
 def test_ctrl_c_stops_a_job_of_many_minutes_and_the_next_one_works():
     script = """
         import signal, threading

@@ -41,6 +41,7 @@ def model():
 
 
 @pytest.mark.parametrize("paradigm", ["imagery", "p300", "ssvep"])
+@pytest.mark.slow
 def test_the_commands_give_the_decisions_of_the_library(paradigm, cli):
     train, test = session(paradigm, 60), session(paradigm, 20, seed=1)
     result = cli("decode", "fit", write(train, "a_raw.fif"), "--paradigm", paradigm, "-o", "model")

@@ -69,6 +69,7 @@ class Page(HTMLParser):
 
 
 @pytest.mark.parametrize(("train", "test"), [("train/good", "test"), (".", ".")])
+@pytest.mark.slow
 def test_fit_and_score_give_the_librarys_scores_and_true_aurocs(
     cli, tmp_path, backbone, model, disc, train, test
 ):
@@ -265,6 +266,7 @@ def test_escapes_and_false_rejects_come_first(cli, tmp_path, model, disc):
     assert "labelled defective" in (tmp_path / "out/report.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_a_threshold_from_the_report_costs_what_the_report_says(cli, tmp_path, model, disc):
     arguments = "inspect", "score", model, disc, "-o", tmp_path / "out", "--json"
     cli(*arguments)
@@ -289,6 +291,7 @@ def test_each_page_gets_a_verdict_and_a_picture(cli, tmp_path, model):
     ("names", "code"),
     [(["good"], 0), (["flawed"], 3), (["broken"], 3), (["good", "broken"], 3), (["good"] * 2, 0)],
 )
+@pytest.mark.slow
 def test_check_exits_with_3_unless_every_file_passes(cli, tmp_path, model, names, code):
     write(write(tmp_path, parts(1), "good.png"), parts(1, 2, flawed=True), "flawed.png")
     (tmp_path / "broken.png").touch()
@@ -322,6 +325,7 @@ def test_a_region_is_kept_and_an_image_without_it_is_not_judged(cli, tmp_path, b
 
 
 @pytest.mark.parametrize("earlier", ["finished", "killed"])
+@pytest.mark.slow
 def test_a_second_run_removes_the_first_runs_pictures_and_nothing_else(
     cli, tmp_path, model, earlier
 ):

@@ -63,6 +63,7 @@ def one_fast_channel():
         (one_fast_channel, "The limit is 2,000,000,000 values"),
     ],
 )
+@pytest.mark.slow
 def test_input_past_a_limit_is_refused_by_name(write, words, cli, tmp_path, monkeypatch):
     pytest.importorskip("mne.io.edf")
     import_module("covgeo._workflows.trials.clustering")  # or importing it would be traced

@@ -118,6 +118,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.slow
 def test_a_table_that_trickles_in_gives_the_bytes_of_the_file(cli, model, later, arriving, form):
     later = later[50:90].astype({"load": object})
     later.loc[[55, 57], "load"] = None, "ERR"
@@ -137,9 +138,15 @@ def test_a_table_that_trickles_in_gives_the_bytes_of_the_file(cli, model, later,
 def start(*arguments):
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     command = [sys.executable, "-m", "covgeo", "monitor", "score", *map(str, arguments)]
-    return subprocess.Popen(command, text=True, bufsize=1, **pipes)
+    # A job in the background ignores Ctrl-C, and so would its children.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return subprocess.Popen(command, text=True, bufsize=1, **pipes)
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
+@pytest.mark.slow
 def test_a_pipe_answers_each_row_before_the_next_is_written(model, later):
     header, *lines = later.to_csv(index=False).splitlines(keepends=True)
     with start(model, "-", "--check") as process:
@@ -155,6 +162,7 @@ def test_a_pipe_answers_each_row_before_the_next_is_written(model, later):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it has no SIGINT to send")
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_follow_waits_for_a_half_written_line_and_ends_on_a_signal(model, later, write, stop):
     path, line = write(later[:3]), later[3:4].to_csv(index=False, header=False)
     with path.open("a", buffering=1) as file:
@@ -348,6 +356,7 @@ def test_a_mode_may_be_called_none(cli, rng, write):
     assert json.loads(result.stdout)["modes"] == ["None", "Lime"]
 
 
+@pytest.mark.slow
 def test_a_file_on_standard_input_is_not_replaced_by_its_scores(model, later, write):
     before = (path := write(later)).read_bytes()
     with path.open("rb") as data:

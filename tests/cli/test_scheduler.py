@@ -30,6 +30,7 @@ def files(cluster, rng, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("flags", [[], ["--robust"]])
+@pytest.mark.slow
 def test_workers_give_exactly_the_local_result(cli, cluster, files, flags, tmp_path):
     local = cli("outliers", *files, *flags, "-o", "local.csv")
     with (

@@ -41,6 +41,7 @@ def scheduler(request):
     return request.getfixturevalue("client") if request.param == "cluster" else None
 
 
+@pytest.mark.slow
 def test_matrices_in_awkward_chunks_give_the_results_of_one_machine(metric, scheduler, rng):
     X, Q = wishart(rng, 40, 3), wishart(rng, 9, 3)
     x, q = da.from_array(X, AWKWARD), da.from_array(Q, 4)
@@ -60,6 +61,7 @@ def test_matrices_in_awkward_chunks_give_the_results_of_one_machine(metric, sche
 
 
 @pytest.mark.parametrize("form", ["rows", "maps", "frame", "filtered"])
+@pytest.mark.slow
 def test_moments_and_distances_equal_those_of_one_machine(form, scheduler, rng):
     X = 1e9 + rng.standard_normal((40, 3, 3) if form == "maps" else (40, 3))
     x = da.from_array(X, AWKWARD[: X.ndim])
@@ -96,6 +98,7 @@ def test_nullable_arrow_and_bool_columns_are_numbers(rng, kind):
             lazy.mahalanobis(model, dd.from_pandas(frame, npartitions=3)).compute()
 
 
+@pytest.mark.slow
 def test_errors_give_the_place_in_the_whole_input(scheduler, rng):
     X, rows = wishart(rng, 40, 3), rng.standard_normal((40, 3))
     model = Moments().update(rows)
@@ -136,6 +139,7 @@ def test_a_mean_that_needs_more_passes_says_so(rng):
 
 
 @pytest.mark.parametrize("name", ["airm", "log_euclidean"])
+@pytest.mark.slow
 def test_the_mean_takes_weights_that_are_lazy_or_not(name, scheduler, rng):
     X, weights = wishart(rng, 40, 3), rng.uniform(size=40) * (np.arange(40) >= 20) * 1e308
     x, expected = da.from_array(X, AWKWARD), spd.mean(X, name, sample_weight=weights)
@@ -189,6 +193,7 @@ def test_hermitian_matrices_give_the_results_of_one_machine(name, scheduler, rng
     assert_allclose(distances, np.sort(spd.pairwise_distances(X[:5].real, X, name))[:, :3])
 
 
+@pytest.mark.slow
 def test_results_are_unchanged_when_a_worker_dies_part_way(client, rng, tmp_path):
     def fatal_once(block, block_id=None):
         time.sleep(0.05)

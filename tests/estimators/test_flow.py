@@ -40,6 +40,7 @@ class Classifier(OwnTarget, GeodesicFlowClassifier):
 
 
 @parametrize_with_checks([Kernel(), Kernel("auto", "pls"), Sampled(), Classifier()])
+@pytest.mark.slow
 def test_scikit_learn_checks_pass(estimator, check):
     check(estimator)
 

@@ -70,6 +70,7 @@ LITTLE_TO_GAIN = {
 
 
 @pytest.mark.parametrize("name", SHIFTED)
+@pytest.mark.slow
 def test_it_clearly_beats_no_adaptation_on_shifted_digits(name):
     before, after = accuracies(*SHIFTED[name]())
     assert after >= before + 0.03
@@ -77,6 +78,7 @@ def test_it_clearly_beats_no_adaptation_on_shifted_digits(name):
 
 @pytest.mark.parametrize("name", LITTLE_TO_GAIN)
 @pytest.mark.filterwarnings("ignore:Relabelling stopped short")
+@pytest.mark.slow
 def test_it_does_no_clear_harm_where_there_is_little_to_gain(name):
     before, after = accuracies(*LITTLE_TO_GAIN[name]())
     assert after >= before - 0.03
@@ -101,6 +103,7 @@ def test_unseen_target_rows_are_predicted_as_well_as_seen_ones():
     assert model.score(target[250:], truth[250:]) >= 0.95
 
 
+@pytest.mark.slow
 def test_a_known_scale_and_shift_are_undone_despite_other_proportions(rng):
     centres = np.array([[0, 0], [6, 0], [12, 3]])
     y, truth = np.arange(3000) % 3, rng.choice(3, 2500, p=[0.7, 0.2, 0.1])
@@ -111,6 +114,7 @@ def test_a_known_scale_and_shift_are_undone_despite_other_proportions(rng):
 
 
 @pytest.mark.parametrize(("unit", "offset"), [(1e-170, 0), (1e170, 0), (1, 1e9)])
+@pytest.mark.slow
 def test_units_and_a_common_offset_do_not_matter(unit, offset):
     source, y, target, _ = SHIFTED["blurred, unbalanced"]()
     plain = GeodesicFlowClassifier().fit(source, y, X_target=target)

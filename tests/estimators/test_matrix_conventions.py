@@ -91,6 +91,7 @@ def expected_failures(estimator):
     ],
     expected_failed_checks=expected_failures,
 )
+@pytest.mark.slow
 def test_scikit_learns_checks_pass(estimator, check):
     check(estimator)
 
@@ -107,6 +108,7 @@ def test_a_saved_or_pickled_estimator_gives_the_same_results(kind, metric, rng, 
 
 
 @pytest.mark.parametrize("classifier", [MDM(), KNeighborsClassifier()])
+@pytest.mark.slow
 def test_a_pipeline_can_be_searched_in_worker_processes(classifier, rng):
     y = np.arange(40) % 2
     epochs = rng.standard_normal((40, 3, 80)) * (1 + np.eye(3)[y][..., None])

@@ -61,17 +61,20 @@ def correct_within_groups(model, recording, unit=1):
         ("eeg_mi_cho2017", tangent_classifier, [465]),
     ],
 )
+@pytest.mark.slow
 def test_pyriemanns_counts_on_real_eeg_are_reproduced(file, make, counts, data):
     recording = np.load(data / f"spd/{file}.npz")
     models = [make(metric=name) for name in NAMES[: len(counts)]]
     assert [correct_within_groups(model, recording) for model in models] == counts
 
 
+@pytest.mark.slow
 def test_log_euclidean_tangent_accuracy_is_the_same_in_volts_and_microvolts(data):
     recording, model = np.load(data / "spd/eeg_ssvep_exo.npz"), tangent_classifier("log_euclidean")
     assert correct_within_groups(model, recording) == correct_within_groups(model, recording, 1e12)
 
 
+@pytest.mark.slow
 def test_recentring_lifts_ssvep_across_people_from_508_to_581(data):
     recording = np.load(data / "spd/eeg_ssvep_exo.npz")
     X, y, groups = (recording[name] for name in ("covs", "labels", "groups"))

@@ -64,6 +64,7 @@ def test_the_score_is_the_formula_of_the_docstring(rng):
 
 @pytest.mark.parametrize("smoothing", [None, 0.1])
 @pytest.mark.parametrize(("tails", "gaps"), [(None, 0), (3, 0), (None, 0.1)])
+@pytest.mark.slow
 def test_the_rate_holds_on_dependent_rows_with_heavy_tails_or_gaps(rng, smoothing, tails, gaps):
     runs = [with_gaps(rng, plant(rng, 4000, 0.9, tails), gaps) for _ in range(10)]
     monitor = ProcessMonitor(0.05, smoothing=smoothing)
@@ -270,6 +271,7 @@ def test_a_bad_setting_is_named(rng, settings):
 
 
 @pytest.mark.filterwarnings("ignore:.*stayed the same")
+@pytest.mark.slow
 def test_tennessee_eastman(data):
     tep = dict(np.load(data / "process/tep.npz"))
     monitor = ProcessMonitor().fit(tep["d00"])
@@ -282,6 +284,7 @@ def test_tennessee_eastman(data):
 
 
 @pytest.mark.parametrize(("smoothing", "f1", "rate"), [(None, 0.78, 0.13), (0.1, 0.81, 0.21)])
+@pytest.mark.slow
 def test_the_skab_pump(data, smoothing, f1, rate):
     skab, monitor = dict(np.load(data / "process/skab.npz")), ProcessMonitor(smoothing=smoothing)
     runs = [(skab["X" + name[1:]], skab[name] == 1) for name in skab if name[0] == "y"]

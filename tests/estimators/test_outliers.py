@@ -41,6 +41,7 @@ def false_alarms(rng, detector, n, p, fits, correlation=0.8):
 @parametrize_with_checks(
     [OutlierDetector(), OutlierDetector(robust=True), classical(shrinkage="ledoit_wolf")]
 )
+@pytest.mark.slow
 def test_scikit_learns_conventions_hold(estimator, check):
     check(estimator)
 
@@ -69,12 +70,14 @@ def test_masked_entries_are_refused_not_used(rng):
 
 
 @pytest.mark.parametrize(("n", "p"), [(15, 8), (200, 3)])
+@pytest.mark.slow
 def test_the_false_alarm_rate_is_met_however_few_the_rows(rng, n, p):
     assert_allclose(false_alarms(rng, OutlierDetector(), n, p, 6000 // n), 0.05, atol=0.01)
 
 
 @pytest.mark.parametrize("shrinkage", [0.1, 1.0, "oas", "ledoit_wolf"])
 @pytest.mark.parametrize(("n", "p", "correlation"), [(30, 60, 0), (50, 20, 0.8)])
+@pytest.mark.slow
 def test_the_false_alarm_rate_is_nearly_met_with_shrinkage(rng, shrinkage, n, p, correlation):
     rates = false_alarms(rng, classical(shrinkage=shrinkage), n, p, 60, correlation)
     worst_case = (shrinkage, n, p) == (0.1, 30, 60)
@@ -83,6 +86,7 @@ def test_the_false_alarm_rate_is_nearly_met_with_shrinkage(rng, shrinkage, n, p,
 
 
 @pytest.mark.parametrize(("n", "p"), [(100, 5), (300, 20)])
+@pytest.mark.slow
 def test_the_false_alarm_rate_is_nearly_met_by_the_robust_fit_under_the_gaussian_law(rng, n, p):
     assert_allclose(false_alarms(rng, classical(robust=True), n, p, 40), 0.05, atol=0.015)
 
@@ -194,6 +198,7 @@ def test_scoring_too_early_says_so():
 
 @pytest.mark.parametrize("shift", [8, 1e12])
 @pytest.mark.parametrize(("n", "p", "share"), [(200, 3, 0.4), (3000, 30, 0.25)])
+@pytest.mark.slow
 def test_a_cluster_cannot_hide_from_the_robust_fit(rng, n, p, share, shift):
     X, planted = gaussian(rng, n, p), np.arange(n) < share * n
     X[planted] += shift
@@ -370,6 +375,7 @@ def test_repeats_are_known_to_streams_merges_weights_and_saved_files(rng, tmp_pa
 
 
 @pytest.mark.parametrize(("p", "shrinkage"), [(27, 0), (100, "oas"), (100, 1e-6)])
+@pytest.mark.slow
 def test_a_repeated_row_does_not_raise_the_false_alarms(rng, p, shrinkage):
     rates = []
     for X in rng.normal(size=(60, 129, p)):

@@ -34,6 +34,7 @@ def cosines(patterns, columns):
 @pytest.mark.parametrize(
     ("file", "people", "counts"), [("eeg_mi_cho2017", 3, [452, 468]), ("eeg_ssvep_exo", 1, None)]
 )
+@pytest.mark.slow
 def test_fgmdm_and_csp_predict_what_pyriemann_does_on_real_eeg(file, people, counts, data):
     from pyriemann import classification, spatialfilters
 

@@ -94,6 +94,7 @@ def test_parameters_that_change_after_a_fit_change_no_answer_live_or_saved(case,
         assert_same(twin, case.X, expected)
 
 
+@pytest.mark.slow
 def test_a_fit_or_an_update_that_fails_changes_nothing(case):
     framed = type(case.model).__name__ not in ON_EPOCHS
     X = case.named(case.X, CHANNELS) if framed else case.X
@@ -111,6 +112,7 @@ def test_a_fit_or_an_update_that_fails_changes_nothing(case):
     assert_same(model, X, expected)
 
 
+@pytest.mark.slow
 def test_a_second_fit_keeps_nothing_of_the_first_and_none_of_the_callers_memory(case):
     if "random_state" in case.model.get_params():
         case.model.set_params(random_state=0)
@@ -124,6 +126,7 @@ def test_a_second_fit_keeps_nothing_of_the_first_and_none_of_the_callers_memory(
 
 @pytest.mark.parametrize("names", [CHANNELS, [450.0, 500.0, 550.0, 600.0]])
 @pytest.mark.parametrize("case", sorted(set(estimators.__all__) - ON_EPOCHS), indirect=True)
+@pytest.mark.slow
 def test_data_frames_in_another_order_are_matched_or_refused(case, names, tmp_path):
     X = case.named(case.X, names)
     covgeo.save(model := case.fit(X), tmp_path / "model")

@@ -118,6 +118,7 @@ def test_axes_in_any_order_give_the_same_epochs(order, epochs):
 
 @pytest.mark.parametrize("axes", ["times,channels,trials", "trials,times,channels"])
 @pytest.mark.parametrize("command", ["classify --model mdm", "cluster", "distances -o t.npy"])
+@pytest.mark.slow
 def test_doubtful_axes_are_suggested_in_place_of_regularize(axes, command, cli, epochs):
     order = [["trials", "channels", "times"].index(axis) for axis in axes.split(",")]
     savemat("a.mat", {"x_train": epochs[0].transpose(order), "y_train": epochs[1]})

@@ -133,6 +133,7 @@ class Writer:
 
 
 @pytest.mark.parametrize("seed", range(24))
+@pytest.mark.slow
 def test_any_table_cut_into_any_pieces_gives_the_blocks_of_the_whole_file(seed, monkeypatch):
     writer = Writer(rng := np.random.default_rng(seed))
     fit = stored(writer.table(60, "2025-01-12", rough=False)[0], "fit.csv")

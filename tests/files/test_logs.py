@@ -71,6 +71,7 @@ def is_the_plain_table(content, frame=FRAME):
         {"année": "%Y", "mois": "%m", "jour": "%d", "heure": "%H", "m": "%M"},
     ],
 )
+@pytest.mark.slow
 def test_a_time_is_read_however_it_is_written_or_spread(formats):
     times = pd.DataFrame({name: TIMES.strftime(form) for name, form in formats.items()})
     block = is_the_plain_table(times.join(FRAME))

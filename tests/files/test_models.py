@@ -94,6 +94,7 @@ def test_plain_values_keep_their_types(value, path):
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32", "bfloat16", "int64"])
+@pytest.mark.slow
 def test_tensors_come_back_as_tensors_on_the_cpu(dtype, device, path):
     torch = pytest.importorskip("torch")
     tensor = torch.tensor(GRID, dtype=getattr(torch, dtype), device=device).mT

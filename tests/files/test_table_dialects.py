@@ -140,6 +140,7 @@ def test_a_loggers_four_lines_of_header_give_its_names():
 @pytest.mark.parametrize("separator", ["\t", ",", ";"])
 @pytest.mark.parametrize("marked", [[5, 30], [0], [599], [250, 255, 256, 300], range(1, 600)])
 @pytest.mark.parametrize("places", [[0], [3], [0, 1], [0, 4]])
+@pytest.mark.slow
 def test_ditto_marks_lose_no_row(separator, marked, places):
     frame = pd.concat([FRAME] * 10, ignore_index=True)
     table, notes = frame.copy(), np.where(frame.index.isin(marked), '"', "ok").tolist()
@@ -154,6 +155,7 @@ def test_ditto_marks_lose_no_row(separator, marked, places):
 @pytest.mark.parametrize(
     "note", ["one\ntwo", '\n\n"a", b\n', "a, b, c, d\ne, f, g, h", ",", '5" pipe']
 )
+@pytest.mark.slow
 def test_a_quoted_cell_may_hold_anything_even_across_blocks(place, note):
     frame = pd.concat([FRAME] * 10, ignore_index=True)
     table, notes = frame.copy(), [note if i in (7, 254, 255, 599) else "ok" for i in range(600)]

@@ -27,6 +27,7 @@ def read(path):
 
 @pytest.mark.parametrize("rows", [0, 20])
 @pytest.mark.parametrize("cells", ["1.5,", "word"])
+@pytest.mark.slow
 def test_a_huge_line_or_cell_is_refused(rows, cells):
     Path("t.csv").write_text("a,b\n1.5,2.5\n" * rows + cells * 5_000_000 + "\n")
     with pytest.raises(ValueError, match="a line is over 16,777,216 characters"):

@@ -239,6 +239,7 @@ def test_the_whole_column_settles_a_doubtful_number(saved):
 @pytest.mark.parametrize("row", [1, 2, 30])
 @pytest.mark.parametrize("cell", ["", "n/a", "NaN", "inf", "#DIV/0!", "about 3", "1_0", "1e999"])
 @pytest.mark.parametrize("header", [True, False])
+@pytest.mark.slow
 def test_a_stray_cell_is_located_and_its_column_still_used(saved, row, cell, header):
     rows = lines()
     rows[row] = f"s,1.5,{cell},7"
@@ -379,6 +380,7 @@ def test_an_array_that_is_no_table_is_refused(array, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["ionosphere", "cardio", "satimage-2", "shuttle", "musk"])
+@pytest.mark.slow
 def test_real_tables_read_as_pandas_reads_them(data, name):
     frame = pd.read_csv(data / "tables" / f"{name}.csv")
     table = read_table(data / "tables" / f"{name}.csv")

@@ -50,6 +50,7 @@ def projector(basis):
 
 @pytest.mark.parametrize("pair", PAIRS)
 @pytest.mark.parametrize("name", SMOOTH)
+@pytest.mark.slow
 def test_values_and_two_derivatives_are_right(name, pair, rng):
     function, bases = SMOOTH[name], PAIRS[pair](rng)
     inputs, seen = tracked(*bases), projector if name == "flow_factor" else np.asarray
@@ -59,6 +60,7 @@ def test_values_and_two_derivatives_are_right(name, pair, rng):
 
 
 @pytest.mark.parametrize("pair", PAIRS)
+@pytest.mark.slow
 def test_the_distance_and_sums_over_angles_have_the_right_gradient(pair, rng):
     inputs = tracked(*PAIRS[pair](rng))
     gradcheck(grassmann.distance, inputs)
@@ -100,6 +102,7 @@ def test_time_has_a_gradient_and_a_very_long_turn_refuses_one(rng):
 
 
 @pytest.mark.parametrize("pair", PAIRS)
+@pytest.mark.slow
 def test_the_entries_of_the_mean_have_the_right_gradient(pair, rng):
     A, B = PAIRS[pair](rng)
     X, weights = tracked([A, B, A], [1.0, 2.0, 3.0])

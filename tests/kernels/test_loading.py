@@ -65,6 +65,7 @@ def test_processes_that_meet_an_edited_step_at_once_all_run_the_new_code(checkou
 
 
 @pytest.mark.parametrize("fault", ["edited", "empty", "one bit"])
+@pytest.mark.slow
 def test_without_numba_a_stale_or_damaged_kernel_is_refused(fault, checkout):
     (checkout.parents[1] / "numba.py").write_text(WITHOUT_NUMBA)
     (file,) = (checkout / "compiled").iterdir()

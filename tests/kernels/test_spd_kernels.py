@@ -134,6 +134,7 @@ def test_bures_wasserstein_tables_equal_lapack(rng):
         assert_allclose(found, (P + Q).trace(0, 1, 2) - 2 * cross, atol=2e-14 * n, rtol=0)
 
 
+@pytest.mark.slow
 def test_airm_tables_and_pairs_equal_lapack(rng):
     for n, count in [*SIZES, (129, 8), (256, 8)]:
         P, Q = wishart(rng, min(count, 2), n), wishart(rng, 24 + count, n)
@@ -159,6 +160,7 @@ def test_the_derivative_of_the_exponential_equals_scipys(rng):
 
 
 @pytest.mark.skipif(not find_spec("torch"), reason="torch is not installed")
+@pytest.mark.slow
 def test_airm_gradients_equal_lapack(rng):
     import torch
 

@@ -220,6 +220,7 @@ def test_per_sample_gradients_are_those_of_a_loop(signals, device):
         torch.testing.assert_close([each[k] for each in found.values()], list(expected))
 
 
+@pytest.mark.slow
 def test_a_compiled_network_gives_the_eager_results_and_tracing_is_refused(signals):
     X, model = signals[0].cpu(), network(nn.LogEig)
 

@@ -16,6 +16,7 @@ def test_a_format_1_file_gives_the_results_that_it_gave_when_saved(name):
 
 
 @pytest.mark.parametrize("name", SPECIMENS)
+@pytest.mark.slow
 def test_saving_and_loading_changes_no_result(name, tmp_path):
     make, ask = SPECIMENS[name]
     fitted = make()

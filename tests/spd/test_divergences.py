@@ -34,6 +34,7 @@ def exact(P, Q, name):
 
 @pytest.mark.parametrize("gap", [1, 1e-1, 1e-2, 1e-3, 1e-6, 1e-10, 1e-14])
 @pytest.mark.parametrize("units", [np.ones(4), UNITS, np.full(4, 1e150), np.full(4, 1e-150)])
+@pytest.mark.slow
 def test_pairs_keep_their_digits_however_close_and_in_any_units(name, gap, units, rng, path):
     P, other = wishart(rng, 2, 4)
     X = in_units(np.stack([P, P + gap * (other - P)]), units)

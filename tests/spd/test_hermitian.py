@@ -155,6 +155,7 @@ def test_a_metric_of_ones_own_refuses_complex_matrices(rng):
         spd.pairwise_distances(hermitian(rng, 2, 3), metric=Largest())
 
 
+@pytest.mark.slow
 def test_complex_tensors_keep_their_precision_and_have_gradients(metric, rng):
     torch = pytest.importorskip("torch")
     X = torch.tensor(hermitian(rng, 3, 2), requires_grad=True)

@@ -113,6 +113,7 @@ def test_a_median_that_stops_short_warns(limit, rng, monkeypatch):
 
 @pytest.mark.parametrize("first", [1.0, 9.0])  # with 9, the median is that matrix
 @pytest.mark.parametrize("name", ["airm", "log_cholesky", "bures_wasserstein"])
+@pytest.mark.slow
 def test_the_median_has_the_gradient_of_finite_differences(name, first, rng):
     torch = pytest.importorskip("torch")
     X = torch.tensor(wishart(rng, 5, 3), requires_grad=True)

@@ -29,6 +29,7 @@ def assert_equals_brute_force(X, Q, k, metric):
 
 @pytest.mark.parametrize("kind", SETS)
 @pytest.mark.parametrize("k", [1, 7, 160])
+@pytest.mark.slow
 def test_search_equals_brute_force(kind, k, metric, rng):
     X = SETS[kind](rng)
     assert_equals_brute_force(X[:160], X[150:], k, metric)

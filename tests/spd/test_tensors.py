@@ -62,6 +62,7 @@ def everything(X, V, metric):
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32])
+@pytest.mark.slow
 def test_tensors_give_the_answers_of_arrays_in_their_own_dtype(metric, dtype, tensor, rng):
     X, V = tensor(wishart(rng, 4, 3), dtype), tensor(0.01 * symmetric(rng, 3), dtype)
     expected = everything(X.double().numpy(force=True), V.double().numpy(force=True), metric)
@@ -81,12 +82,14 @@ def test_the_code_for_other_devices_never_copies_to_the_host(metric, rng, monkey
 
 
 @pytest.mark.parametrize("pair", PAIRS)
+@pytest.mark.slow
 def test_matrix_functions_have_the_right_gradients(pair, tensor, rng):
     for function in [*FUNCTIONS, spd.regularize]:
         gradcheck(function, tensor(PAIRS[pair](rng)))
 
 
 @pytest.mark.parametrize("pair", PAIRS)
+@pytest.mark.slow
 def test_the_geometry_has_the_right_gradients(pair, metric, tensor, rng):
     X = tensor(PAIRS[pair](rng))
     for squared in [True] if pair in ("equal", "both identity") else [True, False]:
@@ -100,6 +103,7 @@ def test_the_geometry_has_the_right_gradients(pair, metric, tensor, rng):
     gradcheck(lambda X, V: spd.exp_map(V, X, metric), X, tensor(0.05 * symmetric(rng, 4)))
 
 
+@pytest.mark.slow
 def test_transport_and_the_mean_of_many_have_the_right_gradients(metric, tensor, rng):
     X = tensor(wishart(rng, 5, 3))
     gradcheck(lambda X: spd.transport(X[2], X[0], X[1], metric), X)

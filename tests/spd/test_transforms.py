@@ -81,11 +81,13 @@ def check_transforms(function, *inputs):
 
 @pytest.mark.parametrize("pair", PAIRS)
 @pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.slow
 def test_matrix_functions_have_second_derivatives(name, pair, rng):
     check_twice(FUNCTIONS[name], PAIRS[pair](rng))
 
 
 @pytest.mark.parametrize("pair", ["generic", "identity", "repeated", "equal", "double"])
+@pytest.mark.slow
 def test_squared_distances_have_second_derivatives(pair, metric, rng):
     X, table = PAIRS[pair](rng), partial(spd.pairwise_distances, metric=metric, squared=True)
     check_twice(partial(spd.distance, metric=metric, squared=True), *X)
@@ -93,6 +95,7 @@ def test_squared_distances_have_second_derivatives(pair, metric, rng):
     check_twice(lambda X: table(X, X[1:]), X)
 
 
+@pytest.mark.slow
 def test_distances_have_second_derivatives_where_they_are_not_zero(metric, route, rng):
     X = wishart(rng, 3, 3)
     check_twice(partial(spd.distance, metric=metric), X[0], X[1:])
@@ -101,6 +104,7 @@ def test_distances_have_second_derivatives_where_they_are_not_zero(metric, route
 
 @pytest.mark.parametrize("name", ["airm", "bures_wasserstein"])
 @pytest.mark.parametrize("pair", ["generic", "identity"])
+@pytest.mark.slow
 def test_curved_maps_have_second_derivatives(name, pair, rng):
     X = PAIRS[pair](rng)
     check_twice(partial(spd.geodesic, metric=name), *X, [0.0, 0.3])
@@ -114,6 +118,7 @@ def test_torch_func_works_on_matrix_functions(name, route, rng):
 
 
 @pytest.mark.parametrize("squared", [False, True])
+@pytest.mark.slow
 def test_torch_func_works_on_distances(metric, squared, rng):
     X, Y = torch.tensor(wishart(rng, 8, 2)).reshape(2, 2, 2, 2, 2)
     settings = {"metric": metric, "squared": squared}

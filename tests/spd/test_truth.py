@@ -30,6 +30,7 @@ def test_distances_equal_the_reference_table(name, path):
 
 
 @pytest.mark.parametrize("name", TABLE)
+@pytest.mark.slow
 def test_every_hard_family_is_within_its_tolerance(name, path, data):
     truth = np.load(data / "spd/truth.npz")
     tolerances = json.loads((data / "spd/tolerances.json").read_text())
@@ -83,6 +84,7 @@ def test_logm_cholesky_is_the_logarithm_of_the_factor(rng):
 
 
 @pytest.mark.parametrize("copies", [1, 5])
+@pytest.mark.slow
 def test_functions_of_a_matrix_in_mixed_units_are_accurate(copies, rng, path):
     P = in_units(wishart(rng, 1, 6 * copies)[0], np.tile(MIXED_UNITS, copies))
     logarithm = exact(mpmath.log, P)
@@ -107,6 +109,7 @@ def test_airm_is_accurate_when_the_two_matrices_differ_in_units(rng, path):
 
 
 @pytest.mark.parametrize("n", [2, 3, 8])
+@pytest.mark.slow
 def test_airm_is_accurate_at_every_separation(n, rng, path):
     """The sweep crosses from the close path to the quadrature, and on to the wide path."""
     P = wishart(rng, 1, n)[0]
