@@ -334,6 +334,13 @@ def test_a_part_that_is_all_code_is_left_out_of_a_joined_fit(rng, join):
     assert "A part of 300 row(s) lies far" in str(caught[-1].message)
 
 
+def test_far_rows_of_a_table_that_is_sampled_are_counted_roughly(rng):
+    X = gaussian(rng, 70_000, 2)
+    X[::100, 0] = 999
+    with pytest.warns(UserWarning, match=r"About [67]\d\d row"):
+        assert OutlierDetector().fit(X).predict([[10, 0]]) == -1
+
+
 def test_rows_with_gaps_take_part_in_the_fit(rng):
     X = gaussian(rng, 4000, 4)
     X[np.arange(4000), np.arange(4000) % 4] = np.nan  # no row is whole

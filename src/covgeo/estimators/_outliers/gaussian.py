@@ -72,10 +72,10 @@ class Gaussian:
         deviations = np.minimum(np.maximum(rows - self.mean, -limit), limit)
         deviations[missing] = 0.0
         white, share = product(deviations, self.upper), np.ones(len(rows))
-        for some, basis in self._gap_bases(missing):
-            white[some] -= np.vecmat(np.matvec(basis, white[some]), basis)
-            lost = np.vecdot(basis @ self._counted, basis).sum(axis=1)
-            share[some] -= lost / max(self.freedom, 0.5)
+        for some, bases, which in self._gap_bases(missing):
+            white[some] -= np.vecmat(np.matvec(basis := bases[which], white[some]), basis)
+            lost = np.vecdot(bases @ self._counted, bases).sum(axis=1)
+            share[some] -= lost[which] / max(self.freedom, 0.5)
         weighted = white if self.weights is None else product(white, self.weights)
         return Measured(white, np.vecdot(white, weighted), share)
 
@@ -100,15 +100,19 @@ class Gaussian:
     def drops(self, rows: np.ndarray, white: np.ndarray) -> np.ndarray:
         """What each squared distance would lose without each cell, `(n, p)`."""
         missing, drops = np.isnan(rows), np.square(white @ self.axes.T)
-        for some, basis in self._gap_bases(missing):
-            drops[some] /= (1 - np.square(basis @ self.axes.T).sum(axis=1)).clip(1e-14)
+        for some, bases, which in self._gap_bases(missing):
+            drops[some] /= (1 - np.square(bases @ self.axes.T).sum(axis=1)).clip(1e-14)[which]
         drops[missing] = 0.0
         return drops
 
-    def _gap_bases(self, missing: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Indices `(m,)` of rows, and orthonormal bases `(m, gaps, p)` of their gaps' axes."""
+    def _gap_bases(self, missing: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+        """Indices of rows, orthonormal bases `(m, gaps, p)` of gaps' axes, and each row's basis.
+
+        Neighbours with the same gaps, as from a dead sensor, share one.
+        """
         for some, gaps in _by_count(missing):
-            yield some, np.linalg.qr(self.axes[gaps].mT).Q.mT
+            anew = np.concatenate([[True], (gaps[1:] != gaps[:-1]).any(axis=1)])
+            yield some, np.linalg.qr(self.axes[gaps[anew]].mT).Q.mT, anew.cumsum() - 1
 
 
 def inverse_factor(covariance: np.ndarray) -> np.ndarray:

@@ -64,7 +64,7 @@ def note_far(
     blamed = Counter([*culprits.tolist(), *stray.nonzero()[1].tolist()])
     columns, count = [column for column, _ in blamed.most_common()], round(len(rows) * scale)
     message = (
-        f"{'About ' * (scale > 1)}{count:,} row(s) lie far from all the others, in "
+        f"{'About ' if scale > 1 else ''}{count:,} row(s) lie far from all the others, in "
         f"{listed(columns, names)}: {{rows}}. They are kept out of the fit, and such rows will be "
         "flagged."
     )
