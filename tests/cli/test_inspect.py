@@ -390,7 +390,7 @@ def test_watch_scores_each_file_once_it_is_whole(cli, tmp_path, monkeypatch, mod
 @pytest.mark.slow
 def test_a_watch_appends_and_a_restart_goes_on_even_after_a_kill(tmp_path, monkeypatch, model):
     monkeypatch.setattr("covgeo.vision._watching._SETTLED", 0)
-    line, out, judge = write(tmp_path / "line", parts(3)), tmp_path / "out", covgeo.load(model)
+    line, out, loaded = write(tmp_path / "line", parts(3)), tmp_path / "out", covgeo.load(model)
 
     def watch(count):
         told, tables = [], set()
@@ -399,9 +399,9 @@ def test_a_watch_appends_and_a_restart_goes_on_even_after_a_kill(tmp_path, monke
             told.append(part.name)
             tables.add((out / "scores.csv").stat().st_ino)
             with pytest.raises(OSError, match="another run"):
-                scoring.watch(judge, line, out, False, bool, id, id)
+                scoring.watch(loaded, line, out, False, bool, id, id)
 
-        scoring.watch(judge, line, out, False, lambda: len(told) >= count, id, tell)
+        scoring.watch(loaded, line, out, False, lambda: len(told) >= count, id, tell)
         assert len(tables) == 1
         return told
 
@@ -413,7 +413,7 @@ def test_a_watch_appends_and_a_restart_goes_on_even_after_a_kill(tmp_path, monke
         ledger.write(b'{"stamp": [1')
         table.write(b"new.p")
     told = []
-    scoring.watch(judge, line, out, False, lambda: len(told) == 2, id, told.append)
+    scoring.watch(loaded, line, out, False, lambda: len(told) == 2, id, told.append)
     rows = rows_of(out)
     assert [part.name for part in told] == ["002.png", "new.png"]
     assert rows[:2] == first[:2]
@@ -421,7 +421,7 @@ def test_a_watch_appends_and_a_restart_goes_on_even_after_a_kill(tmp_path, monke
     assert {row["path"] for row in rows_of(out, "defects.csv")} == {"new.png"}
     assert [picture.is_file() for picture in Page(out).pictures] == [True] * 4
     with pytest.raises(ValueError, match="holds the verdicts of a watch"):
-        scoring.score(judge, [line], out, False, False, lambda paths, _: paths)
+        scoring.score(loaded, [line], out, False, False, lambda paths, _: paths)
 
 
 @pytest.mark.slow

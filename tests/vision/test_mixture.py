@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 
 import covgeo
 from covgeo.vision import PaDiM, PatchMixture
-from covgeo.vision._cells import Cells, _k_means, folds
+from covgeo.vision._local_gaussians import LocalGaussians, _k_means, folds
 
 GOOD, FLAWED = loose_parts(30), loose_parts(4, seed=1, flawed=True)
 
@@ -40,7 +40,9 @@ def test_a_distance_is_scipys_least_mahalanobis_distance_from_the_three_nearest_
     nearest = cdist(tested, means).argsort(axis=1)[:, :3]
     expected = np.take_along_axis(np.hstack(distances), nearest, axis=1).min(axis=1)
     np.testing.assert_allclose(
-        Cells.of(patches.reshape(40, 100, 4), 0.01, 0).distances(tested), expected, rtol=1e-5
+        LocalGaussians.of(patches.reshape(40, 100, 4), 0.01, 0).distances(tested),
+        expected,
+        rtol=1e-5,
     )
 
 

@@ -121,7 +121,7 @@ def fit(
     if region is not None:
         chosen["region"] = _numbers(region, (4,), "--region", "LEFT,TOP,WIDTH,HEIGHT in pixels")
 
-    from covgeo._workflows.inspection import models
+    from covgeo._workflows.inspection import model_files
     from covgeo.cli._outputs import check_outputs
     from covgeo.vision import PaDiM, PatchMixture
 
@@ -137,7 +137,7 @@ def fit(
         keep_far_out=keep_far_out,
         **chosen,
     )
-    paths = models.training_images(folder)
+    paths = model_files.training_images(folder)
     check_outputs([*paths, ignore], output)
     paths = [path for path in paths if not (ignore and path.resolve() == ignore.resolve())]
     with spelling(
@@ -146,7 +146,7 @@ def fit(
         keep_far_out="--keep-far-out",
         bits="--bits 16",
     ):
-        summary = models.fit(model, paths, output, progress)
+        summary = model_files.fit(model, paths, output, progress)
     picture = {"picture": summary.pop("picture")} if "picture" in summary else {}
     _show(summary, {"model": output} | picture, as_json)
 
@@ -192,8 +192,8 @@ def score(
     if output.is_file():
         raise ValueError(f"{output} is a file. Give a folder for the results.")
 
-    from covgeo._workflows.inspection import models, scoring
-    from covgeo._workflows.inspection.results import DEFECTS, REPORT, SCORES
+    from covgeo._workflows.inspection import model_files, scoring
+    from covgeo._workflows.inspection.output_folder import DEFECTS, REPORT, SCORES
 
     def started(earlier: int) -> None:
         kept = f", after {earlier:,} earlier verdicts" if earlier else ""
@@ -202,7 +202,7 @@ def score(
     def tell(part: Any) -> None:
         print(_line(part, as_json), flush=True)
 
-    model = models.opened(model_file, false_alarm_rate, threshold, backbone, device)
+    model = model_files.opened(model_file, false_alarm_rate, threshold, backbone, device)
     if watch:
         with _until_signalled() as stopped:
             summary = scoring.watch(model, folder[0], output, masks, stopped, started, tell)
@@ -237,12 +237,12 @@ def export(
     if output.suffix.lower() != ".onnx":
         raise typer.BadParameter("The name must end in .onnx.", param_hint="-o")
 
-    from covgeo._workflows.inspection import models
+    from covgeo._workflows.inspection import model_files
     from covgeo.cli._outputs import check_outputs
 
     check_outputs([model_file], output)
-    model = models.opened(model_file, false_alarm_rate, threshold, backbone, "cpu")
-    _show(models.export(model, output), {"model": output}, as_json)
+    model = model_files.opened(model_file, false_alarm_rate, threshold, backbone, "cpu")
+    _show(model_files.export(model, output), {"model": output}, as_json)
 
 
 def _check_one(rate: float | None, threshold: float | None) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from covgeo._errors import needs_extra
+from covgeo.vision._defect_detector import DefectDetector
 from covgeo.vision._defects import Defect, Levels
 from covgeo.vision._exported import Exported
 from covgeo.vision._heat_maps import View, contact_sheet
@@ -19,7 +20,6 @@ from covgeo.vision._images import (
     read_pages,
 )
 from covgeo.vision._inspector import Inspector
-from covgeo.vision._judge import Judge
 from covgeo.vision._parts import InspectedPart, as_text
 from covgeo.vision._report import facts, report
 from covgeo.vision._truth import Evaluation, split_of
@@ -32,11 +32,11 @@ __all__ = [
     "REPORT",
     "Arrivals",
     "Defect",
+    "DefectDetector",
     "Evaluation",
     "Exported",
     "InspectedPart",
     "Inspector",
-    "Judge",
     "Page",
     "Stamp",
     "UnreadableImageError",
@@ -55,7 +55,7 @@ __all__ = [
 
 
 def judged_pages(
-    model: Judge, path: Path, threshold: float
+    model: DefectDetector, path: Path, threshold: float
 ) -> Iterator[tuple[Any, View | UnreadableImageError]]:
     """Each page of a file, as a path or a `Page`, and what the model sees in it."""
     framing = model._framing
@@ -67,13 +67,13 @@ def judged_pages(
             yield page, View(image, levels, threshold, framing)
 
 
-def prepare(model: Judge) -> None:
+def prepare(model: DefectDetector) -> None:
     """Load the backbone and check it now, and not when the first part arrives."""
     if isinstance(model, Inspector):
         model._encoder()
 
 
-def rate_of(model: Judge) -> float:
+def rate_of(model: DefectDetector) -> float:
     """The false-alarm rate that was asked for, or the one to expect of a chosen threshold."""
     if model._chosen_threshold is None:
         return model.false_alarm_rate

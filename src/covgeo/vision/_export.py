@@ -19,10 +19,10 @@ import torch
 from onnx import compose, numpy_helper, parser
 
 import covgeo
-from covgeo.vision._cells import NEAREST
 from covgeo.vision._exported import FORMAT, Exported
 from covgeo.vision._features import card_of, name_of
 from covgeo.vision._inspector import Inspector, enlargement
+from covgeo.vision._local_gaussians import NEAREST
 from covgeo.vision._mixture import FAINT, PatchMixture
 from covgeo.vision._padim import PaDiM
 

@@ -9,13 +9,13 @@ import numpy as np
 
 from covgeo._errors import needs_extra
 from covgeo._runtime.pool import thread_count
+from covgeo.vision._defect_detector import DefectDetector
 from covgeo.vision._framing import Framing, Ignored
-from covgeo.vision._judge import Judge
 
 FORMAT = 1
 
 
-class Exported(Judge):
+class Exported(DefectDetector):
     def __init__(self, file: Path | bytes) -> None:
         with needs_extra("onnx", "Scoring with an exported model"):
             import onnxruntime

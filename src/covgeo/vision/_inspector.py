@@ -12,10 +12,10 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
 from covgeo._errors import listing, needs_extra, spelled, warn
+from covgeo.vision._defect_detector import DefectDetector
 from covgeo.vision._features import Backbone, FeatureSpace, name_of
 from covgeo.vision._framing import Framing, Ignored
 from covgeo.vision._images import Sources, UnreadableImageError, each_image, read_pages, resampled
-from covgeo.vision._judge import Judge
 from covgeo.vision._sample import Example, Group, Sample, copies, groups_of, smallest, with_views
 from covgeo.vision._settings import Settings
 from covgeo.vision._threshold import ENOUGH, FAR, far_out, with_stand_ins
@@ -43,7 +43,7 @@ class Review(NamedTuple):
     usual: float
 
 
-class Inspector(Judge):
+class Inspector(DefectDetector):
     """An inspector's state is a sample of its images, and a `_summary` of all that adds with `+`.
 
     All else follows from these two, which is why adding and merging equal one fit. A scorer is a

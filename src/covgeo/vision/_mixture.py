@@ -9,11 +9,11 @@ import numpy as np
 
 from covgeo._arrays.memory import check_fits
 from covgeo._runtime.pool import spans
-from covgeo.vision._cells import Cells, folds
 from covgeo.vision._features import Backbone
 from covgeo.vision._framing import TURNS, Framing
 from covgeo.vision._images import Source
 from covgeo.vision._inspector import HeldOut, Inspector
+from covgeo.vision._local_gaussians import LocalGaussians, folds
 from covgeo.vision._migrations import mixture_1_to_2
 from covgeo.vision._sample import MOST_TURNED, Example, Group, Sample, copies, key_of
 from covgeo.vision._settings import Settings
@@ -191,13 +191,13 @@ class PatchMixture(Inspector):
         """Which patches count."""
         return self._framing.patches_seen(*self._sample[0].features.shape[:2])
 
-    def _cells(self, places: Iterable[int]) -> Cells:
+    def _cells(self, places: Iterable[int]) -> LocalGaussians:
         seen, examples = self._seen, [self._sample[place] for place in places]
         views = [view for each in examples for view in (each.features[seen], *each.turned)]
-        return Cells.of(views, self._settings.ridge, self._settings.random_state)
+        return LocalGaussians.of(views, self._settings.ridge, self._settings.random_state)
 
     @cached_property
-    def _scorer(self) -> Cells:
+    def _scorer(self) -> LocalGaussians:
         unused = self._review.unlearned
         return self._cells(first for first, *_ in copies(self._sample) if first not in unused)
 
@@ -257,5 +257,5 @@ class PatchMixture(Inspector):
     def _from_state(cls, state: dict[str, Any]) -> Self:
         model = cls._restored(state, state["count"])
         if state["review"]:
-            model._scorer = Cells.unpacked(**state["cells"])
+            model._scorer = LocalGaussians.unpacked(**state["cells"])
         return model

@@ -14,9 +14,9 @@ from covgeo.mahalanobis import Mahalanobis
 from covgeo.vision._alignment import misalignment, thumbnail
 from covgeo.vision._features import Backbone
 from covgeo.vision._framing import Framing
-from covgeo.vision._gaussians import from_each_position, from_pooled
 from covgeo.vision._images import Source, Sources
 from covgeo.vision._inspector import HeldOut, Inspector
+from covgeo.vision._leave_one_out import from_each_position, from_pooled
 from covgeo.vision._migrations import inspector_1_to_2
 from covgeo.vision._sample import Example, Group, Sample, key_of
 from covgeo.vision._settings import Settings

@@ -11,13 +11,13 @@ from PIL import Image
 
 from covgeo._errors import warn
 from covgeo._workflows.inspection.ledger import LEDGER, ledger_of
-from covgeo._workflows.inspection.models import Progress
-from covgeo._workflows.inspection.results import Results
+from covgeo._workflows.inspection.model_files import Progress
+from covgeo._workflows.inspection.output_folder import OutputFolder
 from covgeo.vision._engine import (
     Arrivals,
+    DefectDetector,
     Evaluation,
     InspectedPart,
-    Judge,
     Page,
     UnreadableImageError,
     facts,
@@ -34,7 +34,7 @@ _REPORT_EVERY = 10  # seconds: drawing the report must not hold up a line
 
 
 def score(
-    model: Judge,
+    model: DefectDetector,
     inputs: Sequence[Path],
     output: Path,
     masks: bool,
@@ -52,18 +52,18 @@ def score(
         paths, evaluation = find_images(tested), Evaluation(tested)
     else:
         (folder, paths), evaluation = _gathered(inputs), None
-    run = _Run(model, folder, Results(output), masks, evaluation)
+    lot = _Lot(model, folder, OutputFolder(output), masks, evaluation)
     for path in progress(paths, f"Scoring {len(paths)} files"):
-        run.add(run.inspect(path))
+        lot.add(lot.inspect(path))
     # A whole folder of unreadable files is bad input, unless the caller asked for a verdict on it.
-    if evaluation and not check and all(part.problem for part in run.parts):
+    if evaluation and not check and all(part.problem for part in lot.parts):
         raise ValueError(f"None of the images in {folder} could be read.")
-    run.results.write_tables(run.worst_first())
-    return run.report()
+    lot.results.write_tables(lot.worst_first())
+    return lot.report()
 
 
 def watch(
-    model: Judge,
+    model: DefectDetector,
     folder: Path,
     output: Path,
     masks: bool,
@@ -79,21 +79,21 @@ def watch(
     arrivals.waiting()  # which refuses a wrong folder before anything is written
     prepare(model)
     with ledger_of(output) as ledger:
-        run = _Run(model, folder, Results(output), masks, None)
+        lot = _Lot(model, folder, OutputFolder(output), masks, None)
         for stamp, parts in ledger.entries:
             path = folder / parts[0].path
             if stamp or not path.exists():  # else its turn never came, and comes now
-                run.add(parts)
-                run.results.keep(place for part in parts for place in (part.heat_map, part.mask))
+                lot.add(parts)
+                lot.results.keep(place for part in parts for place in (part.heat_map, part.mask))
                 arrivals.skip(path, stamp)
-        run.results.write_tables(run.parts)
-        run.report()
-        started(len(run.parts))
+        lot.results.write_tables(lot.parts)
+        lot.report()
+        started(len(lot.parts))
 
         def record(stamp: Any, parts: Sequence[InspectedPart]) -> None:
             ledger.append(stamp, parts)
-            if not (run.add(parts) and run.results.append_rows(parts)):
-                run.results.write_tables(run.parts)
+            if not (lot.add(parts) and lot.results.append_rows(parts)):
+                lot.results.write_tables(lot.parts)
             for part in parts:
                 tell(part)
 
@@ -101,17 +101,17 @@ def watch(
         while not stopped():
             if arrival := next(ready, None):
                 path, stamp = arrival
-                record(stamp, run.inspect(path))
+                record(stamp, lot.inspect(path))
                 fresh = True
             else:
                 time.sleep(_POLL)
                 ready = arrivals.finished()
             if fresh and time.monotonic() > due:
-                run.report()
+                lot.report()
                 due, fresh = time.monotonic() + _REPORT_EVERY, False
         for path in arrivals.waiting():
-            record(None, [run.unjudged(path, "The watch ended before this file was inspected.")])
-        return run.report()
+            record(None, [lot.unjudged(path, "The watch ended before this file was inspected.")])
+        return lot.report()
 
 
 def _gathered(inputs: Sequence[Path]) -> tuple[Path, list[Path]]:
@@ -125,11 +125,16 @@ def _gathered(inputs: Sequence[Path]) -> tuple[Path, list[Path]]:
     return Path(top), list(dict.fromkeys(images))
 
 
-class _Run:
+class _Lot:
     """The parts that have been seen, and the pictures and the report of them."""
 
     def __init__(
-        self, model: Judge, folder: Path, results: Results, masks: bool, truth: Evaluation | None
+        self,
+        model: DefectDetector,
+        folder: Path,
+        results: OutputFolder,
+        masks: bool,
+        truth: Evaluation | None,
     ) -> None:
         self._model, self._folder, self._masks, self._truth = model, folder, masks, truth
         self.results, self._threshold = results, model.threshold

@@ -26,7 +26,7 @@ _FOLDS = 5
 _TILE = 4096  # patches held in float64 at a time
 
 
-class Cells(NamedTuple):
+class LocalGaussians(NamedTuple):
     """The means `(cells, p)`, and the lower Cholesky factors of the covariances `(cells, p, p)`."""
 
     means: np.ndarray

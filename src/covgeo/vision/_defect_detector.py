@@ -23,7 +23,7 @@ class Inspection(NamedTuple):
     anomaly_map: np.ndarray
 
 
-class Judge(ABC):
+class DefectDetector(ABC):
     """What a fitted inspector and an exported one have in common."""
 
     _framing: Framing

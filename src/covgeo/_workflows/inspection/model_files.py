@@ -10,9 +10,9 @@ from covgeo._files.atomic import replacing
 from covgeo._files.models import load, save
 from covgeo.vision._engine import (
     LEFT_OUT,
+    DefectDetector,
     Exported,
     Inspector,
-    Judge,
     UnreadableImageError,
     contact_sheet,
     exported,
@@ -59,9 +59,9 @@ def _left_out(model: Inspector, paths: list[Path]) -> Iterator[tuple[str, Image.
 
 def opened(
     file: Path, rate: float | None, threshold: float | None, backbone: str | None, device: str
-) -> Judge:
+) -> DefectDetector:
     """A model from `fit` or from `export`, with the settings that the user gave in place."""
-    model: Judge
+    model: DefectDetector
     if file.suffix.lower() == ".onnx":
         if backbone or device != "cpu":
             raise ValueError(
@@ -82,7 +82,7 @@ def opened(
     return model
 
 
-def export(model: Judge, output: Path) -> dict[str, Any]:
+def export(model: DefectDetector, output: Path) -> dict[str, Any]:
     if not isinstance(model, Inspector):
         raise ValueError("That model is exported already. Give one from `covgeo inspect fit`.")
     content = exported(model)

@@ -22,7 +22,7 @@ _HEADERS = {
 _MARK = "covgeo"
 
 
-class Results:
+class OutputFolder:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._stale = _own_pictures(folder)
