@@ -43,7 +43,7 @@ def test_running_probabilities_approach_those_of_one_fit(rng):
 
 def test_a_running_mean_of_single_trials_approaches_the_mean_and_the_spread(rng):
     X, online = wishart(rng, 100, 3), Recenter(stretch=True)
-    with pytest.warns(UserWarning, match="single matrix"):
+    with pytest.raises(ValueError, match="single matrix, which has no spread"):
         online.partial_fit(X[:1]).transform(X[:1])
     for matrix in X[1:]:
         online.partial_fit([matrix])

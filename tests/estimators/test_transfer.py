@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from samples import classes, in_units, wishart
 from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_selection import SelectKBest
 from sklearn.model_selection import (
     GridSearchCV,
     KFold,
@@ -15,7 +16,7 @@ from sklearn.model_selection import (
     cross_val_score,
 )
 from sklearn.neighbors import KNeighborsClassifier
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, Normalizer, StandardScaler
 from sklearn.semi_supervised import SelfTrainingClassifier
 
@@ -29,6 +30,7 @@ from covgeo.estimators import (
     Recenter,
     SampledGeodesicFlow,
     Shrinkage,
+    TraceRatioMetric,
 )
 from covgeo.estimators._transfer import flow_classifier, rotation
 
@@ -58,6 +60,19 @@ def test_adapt_whitens_each_batch_by_its_own_mean_and_refuses_a_small_one(rng):
         model.fit(X, groups=groups).transform(7 * X, groups).reshape(6, 2, 3, 3).swapaxes(0, 1)
     ):
         assert_allclose(spd.mean(half), np.eye(3), atol=1e-9)
+
+
+def test_a_single_matrix_is_a_centre_for_others_but_not_for_itself(rng):
+    X, names = wishart(rng, 6, 3), np.array(list("aaaabb"))
+    model = Recenter().fit(X[:4], groups=names[:4]).partial_fit(X[4:5], groups=["b"])
+    with pytest.raises(ValueError, match=r"X\[4\] stands on a single matrix.* the identity"):
+        model.transform(X[:5], groups=names[:5])
+    with pytest.raises(ValueError, match="single matrix"):
+        Recenter().fit_transform(X[[0, 0]])
+    W = spd.invsqrtm(X[4])
+    assert_allclose(model.transform(X[5:], groups=["b"]), W @ X[5:] @ W)
+    found = model.partial_fit(X[5:], groups=["b"]).transform(X[4:], groups=names[4:])
+    assert_allclose(found, Recenter().fit_transform(X[4:]))
 
 
 @pytest.mark.parametrize("adapt", [False, True])
@@ -297,6 +312,42 @@ def test_a_classifier_that_would_learn_the_mask_is_refused_and_the_advice_works(
         make_pipeline(*steps, KNeighborsClassifier()).fit(X, y, sample_domain=domain)
     model = make_pipeline(*steps, SelfTrainingClassifier(KNeighborsClassifier(), max_iter=0))
     assert model.fit(X, y, sample_domain=domain).score(X[90:], y[:90]) > 0.95
+
+
+class OwnNeighbours(KNeighborsClassifier):
+    pass
+
+
+def test_the_mask_is_kept_from_every_supervised_step_wherever_it_stands(stacked, routing):
+    X, y, domain = stacked
+    flow, vote = GeodesicFlowKernel(3), KNeighborsClassifier()
+    for name, *steps in [
+        ("OwnNeighbours", flow, OwnNeighbours()),
+        ("KNeighborsClassifier", flow, make_pipeline(StandardScaler(), vote)),
+        ("KNeighborsClassifier", flow, GridSearchCV(vote, {"n_neighbors": [3]})),
+        ("TraceRatioMetric", TraceRatioMetric(2), GeodesicFlowClassifier()),
+        ("SelectKBest", make_union(PCA(2), SelectKBest(k=2)), GeodesicFlowClassifier()),
+    ]:
+        with pytest.raises(ValueError, match=f"^{name} would learn the target's label -1"):
+            make_pipeline(*steps).fit(X, y, sample_domain=domain)
+
+
+def test_a_classifier_that_knows_the_mask_may_be_nested(stacked, routing):
+    X, y, domain = stacked
+    X[90:] -= 20
+    vote = SelfTrainingClassifier(KNeighborsClassifier(), max_iter=0)
+    for last in make_pipeline(Normalizer(), vote), GridSearchCV(vote, {"threshold": [0.5]}):
+        model = make_pipeline(StandardScaler(), GeodesicFlowKernel(3), last)
+        assert model.fit(X, y, sample_domain=domain).score(X[90:], y[:90]) > 0.95
+
+
+@pytest.mark.parametrize("mask", [-1, np.nan])
+def test_masked_rows_are_not_scored_when_the_classes_are_one_and_minus_one(mask, stacked):
+    X, y, domain = stacked
+    signs = np.where(domain < 0, mask, np.where(y == y[0], 1, -1))
+    model = GeodesicFlowClassifier().fit(X, signs, sample_domain=domain)
+    expected = np.mean(model.predict(X, sample_domain=domain)[:90] == signs[:90])
+    assert model.score(X, signs, sample_domain=domain) == expected > 0.95
 
 
 def test_a_bad_sample_domain_says_why(stacked):

@@ -16,7 +16,7 @@ from covgeo.estimators._linear_map import (
     rounding_of,
     training_rows,
 )
-from covgeo.estimators._transfer.pipelines import (
+from covgeo.estimators._transfer.callers import (
     HOW_TO_ROUTE,
     refuse_mask_as_class,
     refuse_skipped_steps,
@@ -72,9 +72,7 @@ class _Flow(LinearMap):
         self
         """
         if sample_domain is not None:
-            X, y, X_target, unused = apart(X, y, sample_domain, X_target)
-            if unused is not None and is_masked(unused).any():
-                refuse_mask_as_class(self)
+            X, y, X_target = unlabelled_target(self, X, y, sample_domain, X_target)
         self._learn(X, y, X_target)
         return self
 
@@ -266,6 +264,16 @@ class SampledGeodesicFlow(_Flow):
 
     def _uses_labels(self) -> bool:
         return self.reduction == "pls" and self.n_outputs is not None
+
+
+def unlabelled_target(
+    estimator: Estimator, X: Array, y: Array, sample_domain: ArrayLike, X_target: Array
+) -> tuple[Array, Array, Array]:
+    """The source's rows and labels, and the target's rows."""
+    X, y, X_target, unused = apart(X, y, sample_domain, X_target)
+    if unused is not None and is_masked(unused).any():
+        refuse_mask_as_class(estimator)
+    return X, y, X_target
 
 
 def target_rows(estimator: Estimator, source: np.ndarray, X_target: Array) -> np.ndarray:

@@ -16,8 +16,8 @@ from covgeo._errors import stopped_short
 from covgeo._runtime.pool import spans
 from covgeo.estimators._base import Estimator, fields, fits
 from covgeo.estimators._linear_map import labelled_rows, new_rows, rounding_of
-from covgeo.estimators._transfer.flow import USUAL_DIMENSION, target_rows
-from covgeo.estimators._transfer.sample_domain import apart, in_target, is_masked, labels_of
+from covgeo.estimators._transfer.flow import USUAL_DIMENSION, target_rows, unlabelled_target
+from covgeo.estimators._transfer.sample_domain import in_target, is_masked, labels_of
 from covgeo.estimators._transfer.target_shift import (
     SAMPLE,
     fit_shift,
@@ -136,7 +136,7 @@ class GeodesicFlowClassifier(ClassifierMixin, Estimator):
         self
         """
         if sample_domain is not None:
-            X, y, X_target, _ = apart(X, y, sample_domain, X_target)
+            X, y, X_target = unlabelled_target(self, X, y, sample_domain, X_target)
             self._stacked = True
         given = X, X_target
         X, self.classes_, codes = labelled_rows(self, X, y)
@@ -193,7 +193,8 @@ class GeodesicFlowClassifier(ClassifierMixin, Estimator):
         ----------
         X : array of shape (m, D)
         y : array of shape (m,)
-            After a fit with `sample_domain`, -1 stands for no label, unless it is a class.
+            After a fit with `sample_domain`, -1 stands for no label. If it is a class too, it does
+            so only where all the target's rows have it.
         sample_weight : array of shape (m,), optional
         sample_domain : array of shape (m,), optional
             As for `predict`. If it is missing and some rows have no label, those are the target
@@ -204,7 +205,11 @@ class GeodesicFlowClassifier(ClassifierMixin, Estimator):
         float
         """
         check_is_fitted(self)
-        known = ~(is_masked(y) & (self._stacked and not is_masked(self.classes_).any()))
+        known = ~(is_masked(y, self.classes_) & self._stacked)
+        if self._stacked and sample_domain is not None:
+            target = in_target(sample_domain, len(known))
+            if is_masked(y)[target].all():
+                known &= ~target
         if not known.any():
             raise ValueError("Every label in y is -1, so there is nothing to score.")
         if sample_domain is None and not known.all():

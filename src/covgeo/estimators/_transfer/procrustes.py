@@ -10,10 +10,10 @@ from covgeo._linalg.spectral import congruence
 from covgeo.estimators._base import fields, fits
 from covgeo.estimators._matrices import StackTransformer, as_labels, check_several
 from covgeo.estimators._spd.centres import Averager, by_name
-from covgeo.estimators._transfer.pipelines import refuse_mask_as_class, refuse_skipped_steps
+from covgeo.estimators._transfer.callers import refuse_mask_as_class, refuse_skipped_steps
+from covgeo.estimators._transfer.recenter import NO_SPREAD, TOO_UNLIKE, whitened
 from covgeo.estimators._transfer.rotation import best_rotation
 from covgeo.estimators._transfer.sample_domain import apart, in_target, is_masked, labels_of
-from covgeo.estimators._transfer.whitening import NO_SPREAD, TOO_UNLIKE, whitened
 from covgeo.spd import _engine, geodesic, logm, sqrtm
 from covgeo.spd._engine import AnyPoints, as_any_set, in_cone, resolve
 
@@ -173,7 +173,7 @@ class Procrustes(StackTransformer):
     ) -> AnyPoints:
         if sample_domain is not None:
             X, y, X_target, y_target = apart(X, y, sample_domain, X_target)
-            if y is not None and (masked := is_masked(y_target) & ~is_masked(y).any()).any():
+            if y is not None and (masked := is_masked(y_target, y)).any():
                 refuse_mask_as_class(self)
                 kept = np.asarray(X_target)[~masked] if not masked.all() else None
                 X_target, y_target = kept, labels_of(y_target, ~masked)

@@ -5,14 +5,17 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from covgeo._arrays.coercion import ArrayLike
-from covgeo._errors import warn
+from covgeo._arrays.hermitian import real_form
+from covgeo._linalg.spectral import gram, gram_power
 from covgeo._runtime import routes
 from covgeo.estimators._base import fields, fits, updates
 from covgeo.estimators._matrices import StackTransformer, one_each
 from covgeo.estimators._spd.centres import Averager, Centres
-from covgeo.estimators._transfer.whitening import NO_SPREAD, TOO_UNLIKE, whitened
-from covgeo.spd import Divergence, _engine
-from covgeo.spd._engine import AnyPoints, as_any_set, in_cone, resolve
+from covgeo.spd import Divergence, _engine, distance, invsqrtm
+from covgeo.spd._engine import AnyPoints, as_any_set, form_of, in_cone, resolve
+
+NO_SPREAD = 1e-8  # an AIRM distance below the accuracy of a mean
+TOO_UNLIKE = "It is too unlike the rest of its group for float64. Remove it, or use Shrinkage."
 
 # Whitening makes one matrix the identity and two each other's inverse, and three keep little more.
 _LEAST_BATCH = 4
@@ -150,7 +153,8 @@ class Recenter(StackTransformer):
         Parameters
         ----------
         X : array of shape (N, n, n)
-            In the order of time. One matrix is enough.
+            In the order of time. One matrix is enough, but `transform` refuses it for as long as it
+            is the only one of its group.
         y : ignored
         groups : array of shape (N,), optional
             Give them in every call or in none. New groups may appear at any time.
@@ -234,14 +238,19 @@ class Recenter(StackTransformer):
     def _whiten(self, points: AnyPoints, parts: list[_Share]) -> np.ndarray:
         dtype = np.result_type(points[:1].matrices, *(part.mean.dtype for part in parts))
         out = np.empty((len(points), points.order, points.order), dtype)
+        stretch = self._fitted_with.stretch
         for members, mean, spread in parts:
-            if alone := spread <= NO_SPREAD:
-                warn(
-                    "A mean stands on a single matrix, which it turns into the identity. "
-                    "Give its group more matrices first."
+            some = points[members]
+            # One matrix, such as a baseline, is a sound centre for others but not for itself.
+            if spread <= NO_SPREAD and (
+                stretch or np.min(distance(some.matrices, mean)) <= NO_SPREAD
+            ):
+                harm = "has no spread to stretch by" if stretch else "would become the identity"
+                raise ValueError(
+                    f"The mean for X[{members.argmax()}] stands on a single matrix, which {harm}. "
+                    "Give its group two or more different matrices in fit or partial_fit first."
                 )
-            exponent = 1 / spread if self._fitted_with.stretch and not alone else 1
-            out[members] = whitened(points[members], mean, exponent)
+            out[members] = whitened(some, mean, 1 / spread if stretch else 1)
         return self._output(in_cone(out, "The recentred X", TOO_UNLIKE))
 
     def _averager(self) -> Averager:
@@ -261,6 +270,16 @@ class Recenter(StackTransformer):
         for metric in "airm", self._fitted_with.metric:  # whitening takes the first's kernels
             _engine.ready(resolve(metric), self.n_features_in_)
         routes.ready(["karcher_mean", "inverse_factor"], self.n_features_in_)  # for a new group
+
+
+def whitened(points: AnyPoints, mean: np.ndarray, exponent: float = 1.0) -> np.ndarray:
+    """(M^-½ X M^-½)ᵗ, whose AIRM distance from the identity is t times that of X from M."""
+    form, whitener = form_of(None, points, mean), invsqrtm(mean)
+    roots = (real_form(whitener) if form.hermitian else whitener) @ form.points(points).cholesky
+    if exponent == 1:
+        return form.matrices(gram(roots))
+    with np.errstate(all="ignore"):  # the check of the result reports an overflow
+        return form.matrices(gram_power(roots, np.full((1, 1), exponent)))
 
 
 def _each_is_placed(table: np.ndarray, spreads: np.ndarray) -> bool:

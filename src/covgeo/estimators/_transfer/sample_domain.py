@@ -20,10 +20,11 @@ def in_target(sample_domain: ArrayLike, count: int) -> np.ndarray:
     return domains < 0
 
 
-def is_masked(y: Array) -> np.ndarray:
-    """Which labels stand for none: -1, which among words is "-1", and NaN."""
-    labels = np.asarray(on_host(y)).ravel()
-    return np.isin(labels.astype(str), ["-1", "-1.0", "nan", "None", "<NA>"])
+def is_masked(y: Array, classes: Array = ()) -> np.ndarray:
+    """Which labels stand for none: NaN, and -1 or "-1" unless that is among the `classes`."""
+    labels, classes = (np.asarray(on_host(each)).ravel().astype(str) for each in (y, classes))
+    masks = [["-1", "-1.0"], ["nan"], ["None"], ["<NA>"]]
+    return np.isin(labels, [s for mask in masks if not np.isin(classes, mask).any() for s in mask])
 
 
 def apart(X: Array, y: Array, sample_domain: ArrayLike, X_target: Array) -> tuple[Any, ...]:

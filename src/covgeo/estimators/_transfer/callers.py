@@ -5,11 +5,12 @@ has skipped a step from one that has drifted. So the pipeline is looked for amon
 """
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from sklearn.base import BaseEstimator, is_classifier
-from sklearn.pipeline import Pipeline
+from sklearn.pipeline import FeatureUnion, Pipeline
+from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 HOW_TO_ROUTE = (
@@ -31,17 +32,41 @@ def refuse_skipped_steps(estimator: BaseEstimator, X_target: object) -> None:
 
 
 def refuse_mask_as_class(estimator: BaseEstimator) -> None:
-    """Stop if a classifier further on is known to take the label -1 for a class."""
-    for *_, later in _pipelines(estimator):
-        for step in filter(is_classifier, later):
-            module = type(step).__module__
-            supervised = module.startswith(("sklearn.", "covgeo.")) and "semi_sup" not in module
-            if supervised and not has_fit_parameter(step, "sample_domain"):
-                raise ValueError(
-                    f"{type(step).__name__} would learn the target's label -1 as a class. Wrap it "
-                    "in sklearn.semi_supervised.SelfTrainingClassifier(..., max_iter=0), which "
-                    "leaves such rows out, or give the target as X_target with transform_input."
-                )
+    """Stop if another step of the pipeline would take the label -1 for a class."""
+    for _, _, earlier, later in _pipelines(estimator):
+        for step in _learning_every_label(earlier + later):
+            wrap = (
+                "Wrap it in sklearn.semi_supervised.SelfTrainingClassifier(..., max_iter=0), which "
+                "leaves such rows out"
+            )
+            raise ValueError(
+                f"{type(step).__name__} would learn the target's label -1 as a class. "
+                f"{wrap if is_classifier(step) else 'Remove that step'}, or give the target as "
+                "X_target with transform_input."
+            )
+
+
+def _learning_every_label(steps: Iterable[Any]) -> Iterator[BaseEstimator]:
+    """The supervised estimators among the steps, however nested, that do not leave masks out."""
+    for step in steps:
+        if isinstance(step, Pipeline | FeatureUnion):
+            parts = step.steps if isinstance(step, Pipeline) else step.transformer_list
+            yield from _learning_every_label(part for _, part in parts)
+        elif hasattr(step, "estimator") and hasattr(step, "refit"):  # a search
+            yield from _learning_every_label([step.estimator])
+        elif isinstance(step, BaseEstimator) and _needs_labels(step) and not _knows_masks(step):
+            yield step
+
+
+def _needs_labels(step: BaseEstimator) -> bool:
+    """scikit-learn's selectors by score do not say so in their tags."""
+    return get_tags(step).target_tags.required or hasattr(step, "score_func")
+
+
+def _knows_masks(step: BaseEstimator) -> bool:
+    homes = [kind.__module__ for kind in type(step).__mro__]
+    known = any(home.startswith(("sklearn.semi_supervised", "skada")) for home in homes)
+    return known or has_fit_parameter(step, "sample_domain")
 
 
 def _pipelines(estimator: BaseEstimator) -> Iterator[tuple[Pipeline, dict[str, Any], list, list]]:
