@@ -121,8 +121,8 @@ def test_names_survive_every_encoding_and_line_end(saved, encoding, names, end):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "gb18030"])
-def test_a_file_longer_than_the_detectors_sample_is_decoded(saved, encoding):
-    rows = [f"{'北京上海广州深圳' * 10},{i % 7}.5" for i in range(7000)]
+def test_a_character_may_be_cut_by_the_end_of_a_chunk(saved, encoding):
+    rows = [f"{'北京上海广州深圳' * 20},{i % 7}.5" for i in range(7000)]
     table = read_table(saved(["城市,温度", *rows], encoding))
     assert (table.names, len(table.values)) == (["温度"], 7000)
 
@@ -134,17 +134,27 @@ def test_western_names_are_not_taken_for_chinese(saved, names):
     assert remarks(path) == ["Read as cp1252. If names look wrong: --encoding."]
 
 
-@pytest.mark.parametrize("names", [["Вода", "Темп", "Расход"], ["Температура", "Ток", "Напор"]])
-def test_cyrillic_names_ask_for_the_encoding_and_a_model_remembers_it(saved, names):
-    path = saved(lines(names=names), "cp1251")
-    with pytest.raises(ValueError, match="--encoding"):
+@pytest.mark.parametrize(
+    ("encoding", "names"),
+    [
+        ("cp1252", ["flow m³/h", "area m²", "Ø mm"]),
+        ("cp1250", ["Ciśnienie", "Przepływ", "Wilgotność"]),
+        ("cp1251", ["Вода", "Темп", "Расход"]),
+        ("cp949", ["온도", "압력", "유량"]),
+    ],
+)
+def test_a_doubtful_code_page_is_asked_for_and_a_model_remembers_it(saved, encoding, names):
+    path = saved(lines(names=names), encoding)
+    with pytest.raises(ValueError, match=r"not utf-8 text\. .* give its --encoding"):
         Table(path)
-    assert Table(path, fitted=Table(path, Reading("cp1251")).reading).features == names
+    fitted = Table(path, Reading(encoding)).reading
+    assert Table(path, fitted=fitted).features == names
+    assert Table(saved(lines(names=names), "utf-8"), fitted=fitted).features == names
 
 
 def test_a_late_byte_of_another_encoding_asks_for_the_encoding(saved):
     path = saved(["site,x", *[f"{'a' * 200},1.5"] * 12_000, "Köln,2.5"], "cp1252")
-    with pytest.raises(ValueError, match=r"not all utf_8 text\. Give its --encoding"):
+    with pytest.raises(ValueError, match=r"not utf-8 text\. .* give its --encoding"):
         read_table(path)
     assert read_table(path, reading=Reading(encoding="cp1252")).text["site"][-1] == "Köln"
 

@@ -10,7 +10,7 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from charset_normalizer import from_bytes
+import chardet
 
 from covgeo._files.logs import Chunk, Log, Origin
 from covgeo._files.tables.outline import RawRow, first_data, separator_of
@@ -20,9 +20,15 @@ from covgeo._files.tables.sources import RawBlock, TableSource
 
 CHUNK = 2**21  # bytes
 _LONGEST = 2**24  # characters in a line
+_LIKELY = "utf-8 utf-8-sig utf-16 cp1250 cp1251 cp1252 cp1257 gb18030 cp932 euc_kr"
 _NOT_A_TABLE = (
-    "it is not CSV, TSV, xlsx, Parquet or .npy, or its encoding is not recognised. "
-    "If it is text, give its --encoding, such as utf-16-le, cp1251 or cp932."
+    "it is not CSV, TSV, xlsx, Parquet or .npy. If it is text, give its --encoding, such as "
+    "utf-16-le."
+)
+_OTHER_ENCODING = (
+    "it is not {} text. Save it as UTF-8, or give its --encoding. Excel writes cp1252 for English "
+    "and Western European languages, cp1250 for Central European ones, cp1251 for Cyrillic and "
+    "gb18030 for Chinese."
 )
 
 
@@ -57,7 +63,7 @@ class Text(TableSource):
                 break
             if len(rows) >= (200 if log else 8) or len(data) > _LONGEST:
                 break
-        if not reading.encoding and not self._encoding.startswith("utf"):
+        if not (reading.encoding or self._encoding.startswith("utf")):
             self.remark(f"Read as {self._encoding}. If names look wrong: --encoding.")
         self._lay_out(rows, needs)
         self.reading = replace(reading, encoding=self._encoding)
@@ -104,9 +110,7 @@ class Text(TableSource):
         except LookupError:
             raise ValueError(f"there is no text encoding named {self._encoding!r}.") from None
         except UnicodeError:
-            raise ValueError(
-                f"it is not all {self._encoding} text. Give its --encoding, such as cp1252."
-            ) from None
+            raise ValueError(_OTHER_ENCODING.format(self._encoding)) from None
 
     def blocks(self) -> Iterator[RawBlock]:
         return super().blocks() if self.is_live else _one_ahead(self._blocks())
@@ -135,21 +139,21 @@ def _one_ahead(blocks: Iterator[RawBlock]) -> Iterator[RawBlock]:
 
 
 def _encoding_of(head: bytes, fitted: str | None) -> str:
-    """Unicode if the bytes are valid as that, or else the fit's encoding, or else a usual one.
+    """Unicode if the bytes are, or else the fit's code page, or else the library's guess.
 
-    A header is too short for the library's own judgement, which takes "Temp °C" for Chinese. So it
-    only chooses among the encodings that are likely, by which is valid.
+    A table has few words, and "m³/h" passes for Polish. So the guess counts only if it is Chinese,
+    or reads as the Western code page does.
     """
-    is_wide = b"\0" in head  # as UTF-16 is, whose lines may end between two bytes
-    end = len(head) // 2 * 2 if is_wide else max(head.rfind(b"\n"), head.rfind(b"\r")) + 1
-    legacy = fitted if fitted and not fitted.startswith("utf") else None
-    if (head := head[: end or None]).isascii() and not is_wide:
-        return legacy or "utf_8"
-    if not legacy and re.search(rb"([\xb0-\xd7][\xa1-\xfe]){2}", head):  # common Chinese characters
-        legacy = "gb18030"
-    elif not legacy and not re.search(rb"[\xc0-\xff]{3}", head):  # no Western word is all accents
-        legacy = "cp1252"
-    likely = ["utf_8", "utf_16", codecs.lookup(legacy or "utf_8").name]
-    if not (match := from_bytes(head, steps=1, chunk_size=1, cp_isolation=likely).best()):
-        raise ValueError(_NOT_A_TABLE)
-    return match.encoding
+    ended = re.split(rb"[\r\n]", head)[:-1] or [head]  # the last line may stop inside a character
+    words = b"".join(line + b"\n" for line in ended if not line.isascii())
+    found = chardet.detect(words, include_encodings=_LIKELY.split())
+    guess = codecs.lookup(found["encoding"] or "ascii").name
+    if words and guess.startswith("utf"):
+        return guess
+    if fitted and not fitted.lower().startswith("utf"):
+        return fitted
+    if not words or guess == "gb18030":
+        return guess
+    if words.decode(guess, "replace") == words.decode("cp1252", "ignore"):
+        return "cp1252"
+    raise ValueError(_NOT_A_TABLE if b"\0" in head else _OTHER_ENCODING.format("utf-8"))
