@@ -3,7 +3,6 @@
 import harness  # isort: skip  (first, as it sets the threads)
 
 import tempfile
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +15,8 @@ from covgeo.vision._engine import Exported, exported
 def write_weaves(folder, count):
     """Different 256-pixel PNG files of a noisy weave. What they show does not affect the cost."""
     rng = np.random.default_rng(0)
+    x, y = np.sin(np.arange(256) / 3 + rng.uniform(0, 6, (2, 1)))
     for number in range(count):
-        x, y = np.sin(np.arange(256) / 3 + rng.uniform(0, 6, (2, 1)))
         weave = 110 + 60 * np.outer(y, x)[..., None] + rng.integers(0, 16, (256, 256, 3))
         Image.fromarray(weave.astype(np.uint8)).save(folder / f"{number}.png", compress_level=1)
     return [folder / f"{number}.png" for number in range(count)]
@@ -34,7 +33,6 @@ def compare(title, model, paths, target):
 
 
 def main():
-    warnings.filterwarnings("ignore", "The good parts are not aligned")
     harness.heading("Visual inspection: one image, exported", "on torch")
     with tempfile.TemporaryDirectory() as folder:
         paths, rate = write_weaves(Path(folder), 5), {"false_alarm_rate": 0.2}

@@ -217,8 +217,8 @@ def test_padim_sends_loose_parts_to_the_default_mixture_which_merges(cli, tmp_pa
     done = cli(
         "inspect", "fit", tmp_path / "in", "-o", tmp_path / "model", *options, "--method", "padim"
     )
-    assert "not aligned" in done.stderr
-    assert "--method mixture" in done.stderr
+    assert done.exit_code == 1 and not (tmp_path / "model").exists()
+    assert all(each in done.stderr for each in ("not aligned", "--method mixture", "--pooled"))
     for half in halves:
         done = cli("inspect", "fit", half, "-o", f"{half}.model", *options)
         assert "not aligned" not in done.stderr

@@ -1,6 +1,7 @@
 """What both scorers share: the review of a fit, regions, defects and precision."""
 
 import warnings
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from inspection_parts import SIZE, SPOT, extractor, loose_parts, parts
 
 import covgeo
 from covgeo.vision import PaDiM, PatchMixture
-from covgeo.vision._alignment import misalignment, thumbnail
+from covgeo.vision._alignment import check_alignment, thumbnail
 from covgeo.vision._defects import Levels
 from covgeo.vision._images import find_images, read_image, resized
 from covgeo.vision._threshold import FAR, far_out, trade_offs, with_stand_ins
@@ -129,21 +130,35 @@ def test_a_clean_aligned_set_gets_no_warning(inspector):
         inspector().fit(GOOD)
 
 
-def test_padim_names_the_mixture_for_parts_that_are_not_aligned():
-    with pytest.warns(UserWarning, match="not aligned.*PatchMixture"):
-        PaDiM(extractor(), image_size=SIZE).fit(loose_parts(20))
+def test_padim_refuses_parts_that_are_not_aligned_and_keeps_its_earlier_fit():
+    model = PaDiM(extractor(), image_size=SIZE).fit(GOOD)
+    threshold, loose = model.threshold, loose_parts(20)
+    with pytest.raises(ValueError, match=r"not aligned.*PatchMixture.*pooled=True"):
+        model.fit(loose)
+    assert (model.count, model.threshold) == (len(GOOD), threshold)
+    with pytest.raises(ValueError, match="not aligned"):
+        PaDiM(extractor(), image_size=SIZE).partial_fit(loose).score(GOOD[0])
+    pooled = PaDiM(extractor(), image_size=SIZE, pooled=True).fit(loose)
+    assert pooled.score(loose_parts(1, seed=1, flawed=True)) > pooled.threshold
 
 
 @pytest.mark.parametrize(
-    ("name", "most", "sign"),
-    [("bottle", 0, None), ("bottle", 2, None), ("bottle", 12, "apart"), ("screw", 0, "turn")],
+    ("name", "most", "outcome"),
+    [
+        ("bottle", 0, nullcontext()),
+        ("bottle", 2, nullcontext()),
+        ("bottle", 12, pytest.raises(ValueError, match="not aligned")),
+        ("screw", 0, pytest.raises(ValueError, match="not aligned")),
+        ("kolektor", 0, pytest.warns(UserWarning, match="texture")),
+        ("magnetic_tile", 0, pytest.warns(UserWarning, match="texture")),
+    ],
 )
-def test_real_parts_are_told_aligned_or_not(data, rng, name, most, sign):
-    paths = find_images(data / "images" / name / "train")[:20]
+def test_real_parts_are_told_aligned_loose_or_textures(data, rng, name, most, outcome):
+    paths = rng.permutation(find_images(data / "images" / name / "train"))[:20]
     images = (resized(read_image(path), 256, 256) for path in paths)
     moved = [np.roll(image, rng.integers(-most, most + 1, 2), (0, 1)) for image in images]
-    found = misalignment(list(map(thumbnail, moved)))
-    assert sign in found if sign else found is None
+    with warnings.catch_warnings(action="error"), outcome:
+        check_alignment(list(map(thumbnail, moved)))
 
 
 def test_a_region_gives_the_model_of_the_cut_images_and_boxes_in_the_whole_one(inspector):

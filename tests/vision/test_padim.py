@@ -101,6 +101,7 @@ def test_exact_copies_are_held_out_together_however_many(pooled, group_repeats):
     np.testing.assert_allclose(found, np.sort(np.ravel(refits)), rtol=1e-9)
 
 
+@pytest.mark.filterwarnings("ignore:The good images differ in their layout")
 def test_variants_of_a_product_are_not_taken_for_repeated_shots():
     images = np.concatenate([np.roll(GOOD[n::4], 8 * n, axis=1) for n in range(4)])
     assert_same(padim().fit(images), padim(group_repeats=False).fit(images))

@@ -142,6 +142,7 @@ def fit(
     paths = [path for path in paths if not (ignore and path.resolve() == ignore.resolve())]
     with spelling(
         mixture="--method mixture",
+        pooled="--pooled",
         group_repeats="--no-group-repeats",
         keep_far_out="--keep-far-out",
         bits="--bits 16",

@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter, rotate
 
+from covgeo._errors import spelled, warn
 from covgeo.vision._images import resampled
 
-_SIDE = 64
-# Bottles in a fixture correlate 0.98 with their mean image, and loose screws 0.23.
+_SIDE, _COMPARED = 64, 20
+# Two bottles in a fixture correlate 0.97, or 0.76 and 0.41 if moved by up to 4 and 8 pixels in 256.
 _ALIKE = 0.5
-# Moved by up to 8 pixels in 256, bottles still correlate 0.75. But two of them then lie 2.2 pixels
-# of a thumbnail apart, and undoing that leaves 0.15 of their difference.
-_FAR, _LEFT = 2, 0.5
+_SAME_PLACE = 0.95
+# The best shift and turn leave 0.2 of the difference between loose screws, and 0.8 for textures.
+_LEFT = 0.5
 
 
 def thumbnail(pixels: np.ndarray) -> np.ndarray:
@@ -22,22 +23,28 @@ def thumbnail(pixels: np.ndarray) -> np.ndarray:
     return edges / (np.linalg.norm(edges) or 1)
 
 
-def misalignment(thumbnails: Sequence[np.ndarray | None]) -> str | None:
-    """The sign that the parts are not aligned, in words, if there is one."""
-    images = np.array([each for each in thumbnails if each is not None])
-    others = images.sum(axis=0) - images
-    lengths = np.linalg.norm(others, axis=(1, 2)).clip(min=1e-30)
-    if (likeness := np.median((images * others).sum(axis=(1, 2)) / lengths)) < _ALIKE:
-        return (
-            "they move, turn or show a texture (their edges have a correlation of "
-            f"{max(likeness, 0):.2f} with those of the mean image)"
+def check_alignment(thumbnails: Sequence[np.ndarray]) -> None:
+    """Refuse images that match each other only once they are shifted or turned."""
+    images = np.array(thumbnails[:_COMPARED])
+    others = np.roll(images, 1, axis=0)
+    likeness = (images * others).sum(axis=(1, 2))
+    if np.median(likeness) >= _ALIKE:
+        return
+    spectra = np.fft.rfft2(others).conj()
+    turned = (rotate(images, angle, (1, 2), reshape=False, order=1) for angle in range(0, 360, 10))
+    overlaps = [np.fft.irfft2(np.fft.rfft2(each) * spectra).max(axis=(1, 2)) for each in turned]
+    moved = 1 - np.max(overlaps, axis=0) < _LEFT * (1 - likeness)
+    # PaDiM can learn a few fixed places, and then each image has another in its own place.
+    nearest = np.sort(np.tensordot(images, images, [(1, 2), (1, 2)]))[:, -2]
+    mixture = spelled("mixture", "PatchMixture")
+    if moved.mean() > 0.5 and np.median(nearest) < _SAME_PLACE:
+        raise ValueError(
+            "The good parts are not aligned: they move or turn from one image to the next. PaDiM "
+            "compares each position with the same position in the others, so it would miss "
+            f"defects. Use {mixture}, which needs no alignment, or "
+            f"{spelled('pooled', 'pooled=True')}."
         )
-    spectra = np.fft.rfft2(images)
-    overlaps = np.fft.irfft2(spectra[1:] * spectra[:-1].conj()).reshape(len(images) - 1, -1)
-    best = np.array(np.unravel_index(overlaps.argmax(axis=1), (_SIDE, _SIDE)))
-    shifts = np.hypot(*np.minimum(best, _SIDE - best))
-    # Along stripes, any shift fits as well as none. It counts only if it explains the difference.
-    shifts[1 - overlaps.max(axis=1) >= _LEFT * (1 - overlaps[:, 0])] = 0
-    if (shift := np.median(shifts)) >= _FAR:
-        return f"they lie about {shift / _SIDE:.0%} of the image's size apart"
-    return None
+    warn(
+        "The good images differ in their layout, as textures and mixed products do. On such images "
+        f"the mixture ({mixture}) usually finds more defects than PaDiM."
+    )

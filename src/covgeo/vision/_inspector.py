@@ -23,7 +23,7 @@ from covgeo.vision._threshold import ENOUGH, FAR, far_out, with_stand_ins
 if TYPE_CHECKING:
     from covgeo.vision._encoder import Encoder
 
-_FEWEST = 3  # images: with one held out, two are left to give a variance
+FEWEST = 3  # images: with one held out, two are left to give a variance
 _BATCH = 32  # images: enough to repay a pass over PaDiM's covariances
 
 
@@ -82,9 +82,10 @@ class Inspector(DefectDetector):
         self
         """
         framing = self._framing._replace(bits=self._asked_bits)
-        summary, sample, framing = self._extended(self._empty_summary(), (), framing, images)
-        self._require_enough(sample)
-        _ = self._become(summary, sample, framing).threshold  # so that the warnings come now
+        state = self._extended(self._empty_summary(), (), framing, images)
+        trial = copy.copy(self)._become(*state)
+        _ = trial.threshold  # so that the warnings come now, and an error leaves this model whole
+        self._become(*state)._reviewed = trial._reviewed
         return self
 
     def partial_fit(self, images: Sources) -> Self:
@@ -204,10 +205,10 @@ class Inspector(DefectDetector):
         vars(self).pop("_scorer", None)
         return self
 
-    def _require_enough(self, sample: Sample) -> None:
-        if (distinct := len(copies(sample))) < _FEWEST:
+    def _check_sample(self) -> None:
+        if (distinct := len(copies(self._sample))) < FEWEST:
             raise ValueError(
-                f"{type(self).__name__} needs at least {_FEWEST} different good images to learn "
+                f"{type(self).__name__} needs at least {FEWEST} different good images to learn "
                 f"how they vary, and has {distinct}. Fit it to 20 or more for a sound threshold."
             )
 
@@ -223,7 +224,7 @@ class Inspector(DefectDetector):
         One crack among the learned images hides the next. So a suspect that is doubtful is not
         learned, though its score still counts for the threshold unless it is far out.
         """
-        self._require_enough(self._sample)
+        self._check_sample()
         groups = groups_of(self._sample, (), self._settings.group_repeats)
         judges = len(groups) >= ENOUGH and not self._settings.keep_far_out
         suspects = self._with_copies(self._suspects(groups)) if judges else []
@@ -300,7 +301,7 @@ class Inspector(DefectDetector):
                 "names": list(names),
                 "turned": list(map(list, turned)),
             },
-            "review": self._review._asdict() if len(set(keys)) >= _FEWEST else None,
+            "review": self._review._asdict() if len(set(keys)) >= FEWEST else None,
             "threshold": self._chosen_threshold,
         }
 

@@ -8,17 +8,16 @@ from typing import Any, Self
 import numpy as np
 
 from covgeo._arrays.memory import check_fits
-from covgeo._errors import spelled, warn
 from covgeo.covariance import Moments
 from covgeo.mahalanobis import Mahalanobis
-from covgeo.vision._alignment import misalignment, thumbnail
+from covgeo.vision._alignment import check_alignment, thumbnail
 from covgeo.vision._features import Backbone
 from covgeo.vision._framing import Framing
-from covgeo.vision._images import Source, Sources
-from covgeo.vision._inspector import HeldOut, Inspector
+from covgeo.vision._images import Source
+from covgeo.vision._inspector import FEWEST, HeldOut, Inspector
 from covgeo.vision._leave_one_out import from_each_position, from_pooled
 from covgeo.vision._migrations import inspector_1_to_2
-from covgeo.vision._sample import Example, Group, Sample, key_of
+from covgeo.vision._sample import Example, Group, Sample, copies, key_of
 from covgeo.vision._settings import Settings
 from covgeo.vision._threshold import FAR, far_out
 
@@ -28,7 +27,8 @@ class PaDiM(Inspector):
 
     A pretrained network describes each patch of an image, and each position gets a Gaussian of its
     own. Memory does not grow with the images. `a + b` is the model of both sets of images, and
-    `covgeo.save` writes a model to a file. For parts that move or turn, use `PatchMixture`.
+    `covgeo.save` writes a model to a file. Parts that move or turn are refused unless it is
+    `pooled`: use `PatchMixture` for those.
 
     `images` is always a folder, a file, a PIL image, an array `(H, W[, C])`, a tensor `(C, H, W)`,
     or any iterable of single images. Pixels are uint8, uint16, or floats from 0 to 1.
@@ -141,16 +141,6 @@ class PaDiM(Inspector):
         self._pooled = bool(pooled)
         super().__init__(backbone, settings, framing, false_alarm_rate, device)
 
-    def fit(self, images: Sources) -> Self:
-        thumbnails = [example.thumbnail for example in super().fit(images)._sample]
-        if not self._pooled and (sign := misalignment(thumbnails)):
-            warn(
-                f"The good parts are not aligned: {sign}. PaDiM compares each position with the "
-                "same position in the other images, so it will miss defects. Use the mixture "
-                f"({spelled('mixture', 'PatchMixture')}), which needs no alignment."
-            )
-        return self
-
     @property
     def count(self) -> int:
         """The number of good images seen."""
@@ -180,6 +170,13 @@ class PaDiM(Inspector):
     def _example(self, name: str, image: np.ndarray, framing: Framing) -> Example:
         pixels = framing.pixels(image)
         return Example(key_of(pixels), self._encoder()(pixels), name, (), thumbnail(pixels))
+
+    def _check_sample(self) -> None:
+        super()._check_sample()
+        different = (self._sample[first].thumbnail for first, *_ in copies(self._sample))
+        thumbnails = [each for each in different if each is not None]  # a file holds none
+        if len(thumbnails) >= FEWEST and not self._pooled:
+            check_alignment(thumbnails)
 
     @property
     def _ridge(self) -> float:
