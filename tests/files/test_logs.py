@@ -69,6 +69,7 @@ def is_the_plain_table(content, frame=FRAME):
         {"Year": "%Y", "DOY": "%j", "HHMM": "%H%M"},
         {"a": "%Y", "b": "%m", "c": "%d", "d": "%H", "e": "%M"},
         {"année": "%Y", "mois": "%m", "jour": "%d", "heure": "%H", "m": "%M"},
+        {"Tag": "%d", "Monat": "%m", "Jahr": "%Y", "Std": "%H", "Min": "%M"},
     ],
 )
 @pytest.mark.slow
@@ -104,6 +105,14 @@ def test_a_minimum_beside_a_date_is_no_minute():
     days = pd.date_range("2025-01-01", periods=90)
     frame = FRAME.assign(year=days.year, month=days.month, day=days.day, min=FRAME.flow.round())
     assert_allclose(np.diff(read(frame, [*NAMES, "min"]).stamps), 86_400)
+
+
+@pytest.mark.parametrize("rows", [12, 90])
+def test_the_summary_under_a_report_is_no_reading(rows):
+    report = WIDE[:rows].set_index("time")
+    block = read(report.to_csv() + report.agg(["min", "max", "mean"]).to_csv(header=False))
+    assert_array_equal(block.values, np.r_[FRAME[:rows], np.full((3, 3), np.nan)])
+    assert block.problems[rows + 1].endswith("it is a summary, with 'max' for a time")
 
 
 def test_a_measured_duration_is_no_time():

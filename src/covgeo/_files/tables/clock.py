@@ -9,6 +9,8 @@ from datetime import datetime, timedelta
 from itertools import chain
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from dateutil import parser
 
 from covgeo._arrays.times import time_order
@@ -30,6 +32,9 @@ _OF_DAY = re.compile(
     re.IGNORECASE,
 )
 _EITHER_WAY = re.compile(r"(?<!\d)(\d\d?)([-/.])(\d\d?)\2\d\d(\d\d)?(?!\d)")
+_SUMMARY = (
+    r"(?i)^\W*(min|max|av[eg]|mean|median|st\.? ?d|sum|total|count|mittel|moy|合计|平均|最)\D*$"
+)
 _OF_DATE = {  # the names and the range of each column of a time that is spread over several
     "year": ("yy|yyyy|yr|year|jahr|ann[eé]e|a[nñ]n?o|年", 0, 2100),
     "month": ("mm|mo|mon|mnth|month|monat|mois|m[eê]se?|月", 1, 12),
@@ -44,6 +49,7 @@ _OF_TIME = {
     "hhmm": ("hhmm|hr.?mi?n|hour.?minute", 0, 2400),
 }
 _PARTS = _OF_DATE | _OF_TIME
+_UNITS = "year", "month", "day", "hour", "minute", "second"
 
 
 class Clock:
@@ -113,6 +119,18 @@ class Clock:
         by_month, by_day = (np.ptp([_date(each, way) for each in dates]) for way in (False, True))
         if self.day_first is None and (by_day != by_month or "." in min(dates)):
             self.day_first = bool(by_day <= by_month)
+
+    def summaries(self, block: RawBlock) -> dict[int, str]:
+        """The rows that have a word such as Max or Average for a time, as a report's last do."""
+        if not self.columns:
+            return {}
+        column = self._source.column(block, self.columns[0])
+        is_typed = isinstance(column, np.ndarray) and column.dtype.kind in "fiuM"
+        is_text = isinstance(column, pa.Array)
+        if is_typed or (is_text and not pc.match_substring_regex(column, _SUMMARY).true_count):
+            return {}
+        words = ((i, cell) for i, cell in enumerate(texts(column)) if re.search(_SUMMARY, cell))
+        return {i: f"it is a summary, with {cell[:40]!r} for a time" for i, cell in words}
 
     def times(self, block: RawBlock) -> list[str]:
         """As they are written."""
@@ -249,7 +267,7 @@ def _is_whole(parts: Collection[str], beside_text: bool = False) -> bool:
 def _parts_of(
     sample: dict[str, list[str]], fitted: Sequence[str], named_only: bool
 ) -> dict[str, str]:
-    """The columns of a time's parts: by their names, or as a year, a month and a day in a row."""
+    """The columns of a time's parts: by their names, or by their places after a year or a date."""
 
     def fits(part: str, name: str, least: int = 0) -> bool:
         _, low, high = _PARTS[part]
@@ -273,18 +291,25 @@ def _parts_of(
     places = [names.index(parts[part]) for part in ("hour", "minute") if part in parts]
     if len(places) < 2 or np.ptp(places) > 1:
         parts.pop("minute", None)
-    if named_only or _is_whole(parts):
+    named = parts if _is_whole(parts) else {}
+    if named_only or (named and not {*_UNITS[:3]} <= {*named} <= {*_UNITS}):
         return parts
-    order = ["year", "month", "day", "hour", "minute", "second"]
     if len(fitted) > 2 and sample.keys() >= set(fitted):
-        return dict(zip(order, fitted, strict=False))
-    for start in (i for i, name in enumerate(names[:10]) if fits("year", name, 1900)):
-        for size in range(3, 7):  # the fewest that tell every row from the next
-            parts = dict(zip(order[:size], names[start:], strict=False))
-            if len(parts) < size or not all(map(fits, parts, parts.values())):
+        return _continued(named, [name for name in fitted if name not in named.values()])
+    years = ({"year": name} for name in names[:10] if fits("year", name, 1900))
+    for start in [named] if named else years:
+        after = names[max(map(names.index, start.values())) + 1 :]
+        for count in range(len(_UNITS) - len(start) + 1):  # the fewest that tell all rows apart
+            parts = _continued(start, after[:count])
+            if not all(map(fits, parts, parts.values())):
                 break
-            columns = ([number(cell, None) for cell in sample[n]] for n in parts.values())
+            columns = ([number(c, None) for c in sample[parts[u]]] for u in _UNITS if u in parts)
             rows = list(zip(*columns, strict=True))
-            if len(rows) >= 10 and sorted(set(rows)) in (rows, rows[::-1]):
+            if "day" in parts and len(rows) >= 10 and sorted(set(rows)) in (rows, rows[::-1]):
                 return parts
-    return {}
+    return named
+
+
+def _continued(parts: dict[str, str], names: Sequence[str]) -> dict[str, str]:
+    """With these columns for the units that are lacking, from the longest down."""
+    return parts | dict(zip((unit for unit in _UNITS if unit not in parts), names, strict=False))

@@ -203,6 +203,7 @@ class Table:
                 block = block.part(bisect.bisect(block.lines, block.origin.lines_done))
                 if not block.lines:
                     continue
+            block = block._replace(broken={**block.broken, **self._clock.summaries(block)})
             values = self._spellings.values(block, features)
             faults = self._faults(block, values, features)
             if features and totals.ends(values):
