@@ -114,6 +114,14 @@ def test_single_precision_has_the_values_and_gradients_of_double(rng):
         assert (single - double).norm() < 2e-5 * double.norm()
 
 
+@pytest.mark.parametrize("affine", [False, True])
+def test_the_output_may_be_changed_in_place(affine, X):
+    layer, X = layer_of(affine=affine), X.requires_grad_()
+    found = torch.autograd.grad(layer(X, DOMAIN).mul_(2).square().sum(), X)
+    expected = torch.autograd.grad(4 * layer(X, DOMAIN).square().sum(), X)
+    torch.testing.assert_close(found, expected)
+
+
 def test_a_second_derivative_through_the_mean_is_refused(rng):
     X = torch.tensor(wishart(rng, 4, 2), requires_grad=True)
     (gradient,) = torch.autograd.grad(nn.SPDBatchNorm(2)(X).square().sum(), X, create_graph=True)

@@ -1,6 +1,7 @@
 """What the layers share: their checks, their dtypes, and staying out of captured graphs."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar, Self, cast
 
@@ -9,27 +10,39 @@ from torch import Tensor, nn
 
 from covgeo._arrays.checks import (
     Source,
-    as_matrices,
+    as_symmetric,
     check_count,
     diagonal,
     greatest,
     least,
-    symmetric,
 )
-from covgeo._arrays.coercion import Function, in_double, in_dtype_of, namespace, precision, raw
+from covgeo._arrays.coercion import (
+    Array,
+    Function,
+    in_double,
+    in_dtype_of,
+    namespace,
+    precision,
+    raw,
+)
 from covgeo._arrays.tensors import check_one_device, eagerly
 from covgeo._linalg.factor import factor
 from covgeo.spd._engine import check_cone
 
 _TINY = 1e-36  # variances above this keep their digits in float32
+_WIDE = torch.float32, torch.float64
 
 
 def eager(forward: Function) -> Function:
     """`torch.compile` runs this method as it is, and tracing refuses it."""
 
     @functools.wraps(forward)
-    def wrapper(*args: Any, **kwargs: Any) -> Tensor:
-        return eagerly(forward, *args, **kwargs)
+    def wrapper(layer: nn.Module, X: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if not isinstance(X, Tensor):
+            raise TypeError(
+                f"{_name(layer)} takes a tensor, not {type(X).__name__}. Pass torch.as_tensor(X)."
+            )
+        return eagerly(forward, layer, X, *args, **kwargs)
 
     return cast(Function, wrapper)
 
@@ -39,8 +52,8 @@ def at_least_single(values: Tensor) -> Tensor:
 
 
 def narrowed(result: Tensor, X: Tensor) -> Tensor:
-    """Float64 matrices in the dtype of the input X, or in float32 if that is narrower."""
-    if X.dtype == torch.float64:
+    """Matrices in the dtype of the input X, or in float32 if that is narrower."""
+    if X.dtype == result.dtype:
         return result
     if X.is_floating_point():
         values = raw(single := result.float(), mapped=True)
@@ -49,20 +62,21 @@ def narrowed(result: Tensor, X: Tensor) -> Tensor:
     return in_dtype_of(result, [at_least_single(X.new_empty(0))])
 
 
-def congruent(frames: Tensor, matrices: Tensor) -> Tensor:
+def congruent(frames: Array, matrices: Array) -> Array:
     """F S Fᵀ, exactly symmetric. Kept on the right, a single F makes two large products."""
-    right = frames.mT if frames.shape[:-2].numel() > 1 else frames.reshape(frames.shape[-2:]).mT
+    single = frames.ndim > 2 and math.prod(frames.shape[:-2]) == 1
+    right = (frames.reshape(frames.shape[-2:]) if single else frames).mT
     half = (matrices @ right).mT @ (right / 2)
     return half + half.mT
 
 
 def symmetric_input(X: Tensor) -> Tensor:
-    """`as_symmetric`. What a layer gives is exactly so, which is quicker to see than nearly so."""
-    matrices, source = as_matrices(X, "X")
-    values = raw(X if X.dtype == torch.float32 else matrices, mapped=True)
-    if (values == values.mT).all() and namespace(values).isfinite(values).all():
-        return matrices
-    return symmetric(matrices, source)
+    """`as_symmetric`, or X itself if it is exactly so, as what a layer gives is."""
+    if X.dtype in _WIDE and X.ndim > 1 and X.shape[-1] == X.shape[-2] > 0:
+        values = raw(X, mapped=True)
+        if (values == values.mT).all() and namespace(values).isfinite(values).all():
+            return X
+    return as_symmetric(X, "X")
 
 
 def _name(layer: nn.Module) -> str:
@@ -87,11 +101,11 @@ def axis(size: int | None, name: str) -> tuple[int, ...]:
 
 
 def check_input(X: Tensor, shape: tuple[int, ...], state: Tensor, layer: nn.Module) -> None:
-    name = _name(layer)
     if X.shape[-len(shape) :] != shape:
         wanted = ", ".join(map(str, shape))
-        raise ValueError(f"This {name} takes (..., {wanted}), not {tuple(X.shape)}.")
-    check_one_device({"X": X, f"this {name}": state})
+        raise ValueError(f"This {_name(layer)} takes (..., {wanted}), not {tuple(X.shape)}.")
+    if X.device != state.device:
+        check_one_device({"X": X, f"this {_name(layer)}": state})
 
 
 class DoubleBuffers(nn.Module):

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from covgeo._arrays.checks import diagonal, first_flagged, greatest, least
-from covgeo._arrays.coercion import Array, as_real, raw
+from covgeo._arrays.coercion import Array, as_real, in_double, raw
 from covgeo._errors import NotPositiveDefiniteError, warn
 from covgeo._linalg.factor import as_points, factor
 from covgeo._linalg.frechet import Spectrum, derivative
@@ -152,7 +152,7 @@ class BiMap(nn.Module):
         """
         weight = self.weight
         check_input(X, (*weight.shape[:-2], self.in_features, self.in_features), weight, self)
-        result = narrowed(congruent(weight.double(), matrices := symmetric_input(X)), X)
+        result = narrowed(congruent(weight.double(), matrices := symmetric_input(X).double()), X)
         variances = diagonal(raw(matrices, mapped=True))
         if greatest(variances) > _UNLIKE * least(variances):
             try:
@@ -224,8 +224,8 @@ class ReEig(nn.Module):
             Positive definite matrices.
         """
         matrices = symmetric_input(X)
-        if not _clears(raw(matrices, mapped=True), self.floor):
-            matrices = _raised(matrices, self.floor)
+        if not _clears(in_double(raw(matrices, mapped=True)), self.floor):
+            matrices = _raised(matrices.double(), self.floor)
         result = narrowed(matrices, X)
         return result if self.floor > _SURVIVES else definite(result, self, "Raise the floor.")
 

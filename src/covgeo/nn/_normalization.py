@@ -1,24 +1,25 @@
 """Batch normalisation of SPD matrices."""
 
 import math
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from covgeo._arrays.checks import as_matrices, check_count
-from covgeo._arrays.coercion import like, raw, to_numpy
+from covgeo._arrays.coercion import Array, like, raw, to_numpy
 from covgeo._errors import NotPositiveDefiniteError
 from covgeo._linalg.factor import Points, as_points, factor
-from covgeo._linalg.scalar import EXP, LOG, power
+from covgeo._linalg.gradient import is_tracked
+from covgeo._linalg.scalar import power
 from covgeo._linalg.spectral import spectral
+from covgeo.nn._batch import Batch, Normalisation
 from covgeo.nn._layer import (
     DoubleBuffers,
     at_least_single,
     axis,
     check_input,
-    congruent,
     definite,
     eager,
     narrowed,
@@ -27,33 +28,6 @@ from covgeo.nn._parameter import SPDParameter
 from covgeo.spd._engine import TOLERANCE, Whiteners
 
 _SINGLE = 1e-5  # the tolerance of a mean and its gradient, where the result is rounded to float32
-_LEAST_VARIANCE = 1e-12  # so that equal matrices go to the bias, and their rounding stays small
-
-
-class _Batch(NamedTuple):
-    """The domains in a batch."""
-
-    present: np.ndarray
-    groups: np.ndarray  # each sample's place in `present`
-    own: np.ndarray  # which of them are normalised by their statistics in this batch
-
-    @classmethod
-    def of(cls, domains: np.ndarray, training: bool) -> Self:
-        sizes = np.bincount(domains)
-        (present,) = sizes.nonzero()
-        return cls(present, present.searchsorted(domains), (sizes[present] > 1) & training)
-
-    def for_samples(self, values: Tensor) -> Tensor:
-        return values[self.groups] if len(values) > 1 else values
-
-    def averages(self, values: Tensor) -> Tensor:
-        members = np.arange(len(self.present))[:, None] == self.groups
-        return like(members / members.sum(1, keepdims=True), values) @ values
-
-    def own_or(self, own: Tensor | None, running: Tensor) -> Tensor:
-        if own is None:
-            return running
-        return torch.where(like(self.own, own).view(-1, *[1] * (own.ndim - 1)), own, running)
 
 
 class _Bias(SPDParameter):
@@ -168,34 +142,20 @@ class SPDBatchNorm(DoubleBuffers):
             Positive definite matrices.
         """
         check_input(X, self._sample, self.running_mean, self)
-        batch = _Batch.of(self._domains_of(X, domain), self.training)
+        batch = Batch.of(self._domains_of(X, domain), self.training)
         self._check_tracked(batch.present[~batch.own])
         matrices, source = as_matrices(X, "X")
         points = factor(raw(matrices, mapped=not self.training), source)
         matrices = matrices.reshape(-1, self.bands or 1, self.n, self.n)
 
-        frames = variances = None
-        if batch.own.any():
-            rows = Points(
-                *(a.reshape(*matrices.shape[:2], *a.shape[X.ndim - 2 :]) for a in points.arrays)
-            )
-            whiteners = Whiteners(
-                rows, batch.groups, TOLERANCE if X.dtype == torch.float64 else _SINGLE
-            )
-            frames = whiteners(matrices)
-        if not batch.own.all():
-            running = spectral(self._running_means(batch.present).matrices, power(-0.5))
-            frames = batch.own_or(frames, torch.as_tensor(running))
-        frames = batch.for_samples(frames)
-        if self.dispersion:
-            matrices, variances = self._rescaled(congruent(frames, matrices), batch)
-            frames = torch.eye(self.n, dtype=matrices.dtype, device=X.device)
-        if self.affine:
-            frames = self._root_of_bias() @ frames
-        result = narrowed(congruent(frames, matrices), X).reshape(X.shape)
+        tolerance = TOLERANCE if X.dtype == torch.float64 else _SINGLE
+        step = self._normalisation(batch, points, tolerance)
+        run = step if batch.own.any() and is_tracked(matrices) else step.compute
+        result = run(matrices, *self._learned()).clone()  # which the caller may change in place
+        result = narrowed(result, X).reshape(X.shape)
         definite(result, self, "Its input is too far from the mean: regularize it first.")
         if batch.own.any():
-            self._track(batch, whiteners, variances)
+            self._track(step)
         return result
 
     def _domains_of(self, X: Tensor, domain: Tensor | int | None) -> np.ndarray:
@@ -231,20 +191,29 @@ class SPDBatchNorm(DoubleBuffers):
                 "be learned from. That needs no labels."
             )
 
-    def _rescaled(self, centred: Tensor, batch: _Batch) -> tuple[Tensor, Tensor]:
-        """Matrices about the identity at the learned spread, and the variances that they had."""
-        logs = spectral(centred, LOG)
-        variances = self.running_var.view(-1, self.bands or 1)[batch.present].double()
+    def _normalisation(self, batch: Batch, points: Points, tolerance: float) -> Normalisation:
+        whiteners = frames = variances = None
         if batch.own.any():
-            variances = batch.own_or(batch.averages(logs.square().sum((2, 3))), variances)
-        powers = (variances + _LEAST_VARIANCE).rsqrt()
-        if self.affine:
-            powers = powers * self.log_spread.double().exp()
-        return spectral(logs * batch.for_samples(powers)[..., None, None], EXP), variances
+            axes, shape = len(points.shape), (-1, self.bands or 1)
+            rows = Points(*(each.reshape(shape + each.shape[axes:]) for each in points.arrays))
+            whiteners = Whiteners(rows, batch.groups, tolerance)
+            frames = whiteners.whiteners
+        if not batch.own.all():
+            running = spectral(self._running_means(batch.present).matrices, power(-0.5))
+            frames = running if frames is None else batch.own_or(frames, running)
+        if self.dispersion:
+            variances = self._running_variances(batch.present)
+        return Normalisation(batch, whiteners, frames, variances)
 
-    def _root_of_bias(self) -> Tensor:
-        logarithm = cast(Any, self.parametrizations).bias.original.double()
-        return spectral((logarithm + logarithm.mT) / 4, EXP)
+    def _learned(self) -> list[Tensor]:
+        """The logarithms of the bias and the spread."""
+        if not self.affine:
+            return []
+        log_bias = cast(Any, self.parametrizations).bias.original.double()
+        return [log_bias, self.log_spread.double()] if self.dispersion else [log_bias]
+
+    def _running_variances(self, domains: np.ndarray) -> Array:
+        return raw(self.running_var.double()).reshape(-1, self.bands or 1)[domains]
 
     def _running_means(self, domains: np.ndarray) -> Points:
         means = raw(self.running_mean).reshape(-1, self.bands or 1, self.n, self.n)
@@ -255,24 +224,28 @@ class SPDBatchNorm(DoubleBuffers):
             as_points(self.running_mean, "running_mean", advice)  # which counts all the domains
             raise
 
-    def _track(self, batch: _Batch, whiteners: Whiteners, variances: Tensor | None) -> None:
+    def _track(self, step: Normalisation) -> None:
         """A domain's first batch sets its running statistics, and later ones move them."""
+        batch, means = step.batch, step.whiteners.means
         counts = to_numpy(self.num_batches_tracked).reshape(-1)[batch.present]
-        means, old = whiteners.means, batch.own & (counts > 0)
-        if old.any():
-            means[old] = whiteners.between(
-                old, self._running_means(batch.present[old]), self.momentum
-            )
-        if self.running_mean.dtype != torch.float64:  # as after load_state_dict(assign=True)
-            self.running_mean = self.running_mean.double()
-        domains = like(batch.present[batch.own], self.running_mean)
-        self.running_mean.view(-1, *means.shape[1:])[domains] = torch.as_tensor(means[batch.own])
-        if variances is not None:
-            running = self.running_var.view(-1, self.bands or 1)
-            shares = like(np.where(old, self.momentum, 1.0)[batch.own, None], running)
-            moved = running[domains].double().lerp(variances.detach()[batch.own], shares)
-            running[domains] = moved.to(running.dtype)
-        self.num_batches_tracked.view(-1)[domains] += 1
+        if (old := batch.own & (counts > 0)).any():
+            starts = self._running_means(batch.present[old])
+            means[old] = step.whiteners.between(old, starts, self.momentum)
+        self._store("running_mean", batch, means)
+        self._store("num_batches_tracked", batch, like(counts + 1, means))
+        if self.dispersion:
+            shares = like(np.where(old, self.momentum, 1.0)[:, None], means)
+            before = self._running_variances(batch.present)
+            self._store("running_var", batch, (1 - shares) * before + shares * raw(step.variances))
+
+    def _store(self, name: str, batch: Batch, values: Array) -> None:
+        """Write through a raw view, which on the host is far quicker to index than a tensor."""
+        buffer = getattr(self, name)
+        if name in self._double and buffer.dtype != torch.float64:  # after loading with assign=True
+            setattr(self, name, buffer := buffer.double())
+        view = raw(buffer) if self.domains else raw(buffer)[None]
+        view[batch.present[batch.own]] = values[batch.own].reshape(-1, *view.shape[1:])
+        torch.autograd.graph.increment_version(buffer)
 
     def extra_repr(self) -> str:
         """The settings, as `print(layer)` shows them."""

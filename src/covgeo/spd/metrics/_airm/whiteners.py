@@ -6,8 +6,6 @@ of X pushes on that average, the Hessian turns the push into a step S = W dM W, 
 eigenbasis of M, whose roots are r, dW = -S / (rᵢ + rⱼ).
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -17,16 +15,15 @@ from covgeo._arrays.coercion import Array, like, namespace
 from covgeo._linalg.decompose import compose, gram_eigen
 from covgeo._linalg.factor import Points, factor
 from covgeo._linalg.frechet import in_basis, symmetric_in_basis
-from covgeo._linalg.gradient import Call, FirstDerivative, Looped
 from covgeo._linalg.scalar import exprel
 from covgeo.spd.metrics._airm.gradients import conjugate_gradients
 from covgeo.spd.metrics._airm.mean import karcher_mean
 
 
-class Whiteners(Looped):
+class Whiteners:
     """Made from raw points `(N, K)` and each row's group, of G. Each group has K means.
 
-    Calling it on the tensor behind those points gives `(G, K, n, n)`, with first derivatives.
+    `whiteners` is `(G, K, n, n)`. `pulled` and `pushed` are its first derivatives, on raw arrays.
     """
 
     def __init__(self, X: Points, groups: np.ndarray, tolerance: float) -> None:
@@ -45,22 +42,13 @@ class Whiteners(Looped):
         self.roots, self.axes = values.reshape(shape[:-1]) ** 0.5, axes.reshape(shape)
         self.whiteners = compose(axes, values**-0.5).reshape(shape)
 
-    def compute(self, _: Array) -> Array:
-        return self.whiteners
-
     def between(self, groups: np.ndarray, starts: Points, t: float) -> Array:
         """The points at t on the geodesics from raw `starts` to the means of some groups."""
         values, bases = gram_eigen(as_stack(self.whiteners[groups] @ starts.cholesky).mT)
         roots = compose(as_stack(self.axes[groups]), self.roots[groups].reshape(values.shape))
         return compose(bases @ roots, values ** (1 - t)).reshape(starts.matrices.shape)
 
-    def pullback(self, call: Call, gradient: Array) -> list[Array]:
-        return [_Rule(self._pulled)(gradient, *call.inputs)]
-
-    def pushforward(self, call: Call, tangent: Array) -> Array:
-        return _Rule(self._pushed)(tangent, *call.inputs)
-
-    def _pulled(self, gradient: Array) -> Array:
+    def pulled(self, gradient: Array) -> Array:
         step = self._response(self._through_root(symmetrized(gradient)))
         bases, _, loewner = self._spectra
         W, pulls = (
@@ -69,7 +57,7 @@ class Whiteners(Looped):
         )
         return symmetrized(W @ pulls @ W) * self.shares.sum(0)[:, None, None, None]
 
-    def _pushed(self, tangent: Array) -> Array:
+    def pushed(self, tangent: Array) -> Array:
         (bases, _, loewner), W = self._spectra, self.whiteners[self.groups]
         push = self._averages(symmetric_in_basis(bases, loewner, W @ tangent @ W))
         return self._through_root(self._response(push))
@@ -98,13 +86,3 @@ class Whiteners(Looped):
 
     def _averages(self, matrices: Array) -> Array:
         return (self.shares @ matrices.reshape(len(matrices), -1)).reshape(self.axes.shape)
-
-
-@dataclass
-class _Rule(FirstDerivative, Looped):
-    """A linear map on raw arrays. It takes the points too, so that a second derivative stops."""
-
-    apply: Callable[[Array], Array]
-
-    def compute(self, vectors: Array, _: Array) -> Array:
-        return self.apply(vectors)
