@@ -314,6 +314,16 @@ def test_an_upset_without_a_gap_to_the_normal_rows_hides_no_fault(rng, shape):
     assert OutlierDetector(false_alarm_rate=0.01).fit(X).predict([[0, 8, 0, 0]]) == -1
 
 
+@pytest.mark.filterwarnings("ignore:.*far from all", "ignore:The covariance has rank")
+@pytest.mark.parametrize("means", [np.full(200, 0.02), 5 / np.arange(1, 201) ** 1.3])
+def test_sparse_counts_that_are_zero_by_chance_are_no_rule_but_a_set_point_is(rng, means):
+    X = np.c_[rng.poisson(means, (2060, 200)), np.full(2060, 50.0)]
+    detector = OutlierDetector(false_alarm_rate=0.01).fit(X[:60])
+    assert np.mean(detector.predict(X[60:]) == -1) < 0.03
+    X[0, np.flatnonzero(~X[:60].any(axis=0))[0]], X[1, -1] = 30, 50.1
+    assert detector.predict(X[:2]).tolist() == [-1, -1]
+
+
 def test_a_table_that_is_sorted_by_a_heavy_tailed_column_keeps_the_rate(rng):
     X, new = np.split(rng.standard_t(2, (24_000, 2)), [4000])
     detector = OutlierDetector(false_alarm_rate=0.01).fit(X[X[:, 0].argsort()])

@@ -40,6 +40,7 @@ from covgeo.estimators._outliers.trimming import Units, culprits, robust_units, 
 _CORE = 0.75  # of the rows. Any larger group than the rest is a part of what is normal
 _MEASURABLE = 40  # rows, from which a threshold is measured on them
 _FEW = 1.75  # rows for each column, below which the covariance is shrunk
+_COMMON = 0.002  # of the rows: a fifth of the usual false-alarm rate
 _RUNS = 4  # in a fold. With one, each fold of a sorted table would be a class that no other has
 
 
@@ -48,7 +49,7 @@ class Fit:
     """It holds no rows, and its fields are what is saved."""
 
     moments: Moments  # of the rows that were kept, with their gaps filled
-    lacking: np.ndarray | float = 0.0  # the scatter that filled gaps and a trimmed tail leave out
+    lacking: np.ndarray | float = 0.0  # the scatter that gaps, a trimmed tail and chance leave out
     distinct: np.ndarray | None = None  # from `repeats.fingerprints`
     trimmed: bool = False
     steps: np.ndarray | float = np.nan  # to which the columns were rounded
@@ -138,6 +139,8 @@ def fitted(sample: Sample, settings: Any, names: Sequence[str] | None) -> tuple[
         narrow = moments.covariance() + lacking / (moments.count - 1)
         wider = corrected(narrow, np.nan_to_num(np.nanvar(rows[~far], axis=0)))
         lacking = lacking + (wider - narrow) * (moments.count - 1)
+    if measures:
+        lacking = lacking + _unseen(rows[~far], units)
     distinct = repeats.united(moments, repeats.fingerprints(filled, None))
     fit = Fit(moments, lacking, distinct, bool(stray.any() or not kept.all()), steps_of(rows[~far]))
     fit = _shrunk(fit, shrinkage, filled, weights[kept])
@@ -281,6 +284,20 @@ def _filled(
     likeliest[:, varies], lacking[np.ix_(varies, varies)] = mean + centred, unknown
     filled = np.where(np.isnan(rows), units.centre + likeliest * units.unit, rows)
     return filled, lacking * units.unit * units.unit[:, None]
+
+
+def _unseen(rows: np.ndarray, units: Units) -> np.ndarray | float:
+    """The scatter of one least step for each column that is constant only by chance.
+
+    A new row is as likely to move a constant column as a fitted row was to be alone in moving one
+    (Good 1953). Where that is common, as among sparse counts, being constant is no rule.
+    """
+    moved = np.abs(rows - units.centre) > 0
+    once, never = moved.sum(axis=0) == 1, ~moved.any(axis=0)
+    if np.count_nonzero(moved[:, once].any(axis=1)) < max(2, _COMMON * len(rows)):
+        return 0.0
+    alike = never & np.isin(units.centre, units.centre[once])
+    return np.diag(alike * units.unit[once].min() ** 2)
 
 
 def _shrunk(
