@@ -35,7 +35,7 @@ def check_alignment(thumbnails: Sequence[np.ndarray]) -> None:
     overlaps = [np.fft.irfft2(np.fft.rfft2(each) * spectra).max(axis=(1, 2)) for each in turned]
     moved = 1 - np.max(overlaps, axis=0) < _LEFT * (1 - likeness)
     # PaDiM can learn a few fixed places, and then each image has another in its own place.
-    nearest = np.sort(np.tensordot(images, images, [(1, 2), (1, 2)]))[:, -2]
+    nearest = np.sort(np.tensordot(images, images, ((1, 2), (1, 2))))[:, -2]
     mixture = spelled("mixture", "PatchMixture")
     if moved.mean() > 0.5 and np.median(nearest) < _SAME_PLACE:
         raise ValueError(

@@ -282,8 +282,8 @@ def _parts_of(
     for name in sample:
         for part, (spellings, _, _) in _PARTS.items():
             is_minute = part == "month" and list(parts)[-1:] == ["hour"] and name[:2] == "mm"
-            named = re.fullmatch(rf"(?i)#?({before})?({spellings})({after}|\.\d)?", name)
-            if named and part not in parts and not is_minute and fits(part, name):
+            spelled = re.fullmatch(rf"(?i)#?({before})?({spellings})({after}|\.\d)?", name)
+            if spelled and part not in parts and not is_minute and fits(part, name):
                 parts[part] = name
                 break
     names = list(sample)
@@ -296,11 +296,11 @@ def _parts_of(
         return parts
     if len(fitted) > 2 and sample.keys() >= set(fitted):
         return _continued(named, [name for name in fitted if name not in named.values()])
-    years = ({"year": name} for name in names[:10] if fits("year", name, 1900))
-    for start in [named] if named else years:
-        after = names[max(map(names.index, start.values())) + 1 :]
+    starts = ({"year": name} for name in names[:10] if fits("year", name, 1900))
+    for start in [named] if named else starts:
+        later = names[max(map(names.index, start.values())) + 1 :]
         for count in range(len(_UNITS) - len(start) + 1):  # the fewest that tell all rows apart
-            parts = _continued(start, after[:count])
+            parts = _continued(start, later[:count])
             if not all(map(fits, parts, parts.values())):
                 break
             columns = ([number(c, None) for c in sample[parts[u]]] for u in _UNITS if u in parts)
