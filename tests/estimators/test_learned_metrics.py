@@ -103,6 +103,13 @@ def test_with_too_little_to_hold_out_the_default_is_the_euclidean_distance(metri
     assert_allclose(ratios, ratios[0])
 
 
+@pytest.mark.parametrize("metric", METRICS)
+def test_falling_back_keeps_the_order_of_neighbours_that_are_tied(metric, rng):
+    X = np.c_[rng.integers(4, size=(120, 4)), np.full(120, 7)]
+    Z = metric().fit_transform(X, must_link=[[0, 1]], cannot_link=[[0, 99]])
+    assert_array_equal(*(pdist(rows).argsort(kind="stable") for rows in (Z, X)))
+
+
 def test_the_default_large_margin_is_the_blend_that_it_reports():
     X, y = load_wine(return_X_y=True)
     metric = LargeMarginMetric(n_steps=200).fit(X, y)

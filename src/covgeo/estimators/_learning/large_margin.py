@@ -12,7 +12,7 @@ from covgeo._arrays.coercion import EPSILON
 from covgeo._runtime.pool import serial
 from covgeo.estimators._base import fields
 from covgeo.estimators._learning.links import Links, differences
-from covgeo.estimators._learning.metric import LearnedMetric
+from covgeo.estimators._learning.metric import LearnedMetric, unturned
 from covgeo.estimators._learning.supervision import Fold, Supervision, plainest_of_the_best
 from covgeo.grassmann._engine import above_rounding, centred, check_ranks, pca_basis, spread
 
@@ -167,5 +167,7 @@ class LargeMarginMetric(LearnedMetric):
 def _blended(X: np.ndarray, W: np.ndarray, whole: np.ndarray, share: float) -> np.ndarray:
     """A root of (1 - share) W Wᵀ + share c I within `whole`, where c I has the variance of W."""
     plain = np.sqrt(share) * math.hypot(*spread(X, W)) / math.hypot(*spread(X, whole))
+    if share == 1:
+        return 2.0 ** round(math.log2(plain)) * unturned(X, whole)  # a power of two rounds nothing
     axes, gains, _ = np.linalg.svd(np.sqrt(1 - share) * whole.T @ W, full_matrices=False)
     return plain * whole + (whole @ axes * (np.hypot(gains, plain) - plain)) @ axes.T

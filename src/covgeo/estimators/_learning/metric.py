@@ -63,3 +63,15 @@ class LearnedMetric(LinearMap):
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
         return tags
+
+
+def unturned(X: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """The axes of the columns that vary, if they span the same as the basis `whole`.
+
+    Counts and grades give many equal distances. A rotation would reorder those neighbours by its
+    rounding, which can cost 3-NN several points.
+    """
+    (varying,) = np.ptp(X, axis=0).nonzero()
+    if len(varying) != whole.shape[1]:
+        return whole
+    return (np.arange(X.shape[1])[:, None] == varying).astype(float)

@@ -9,7 +9,7 @@ from covgeo._errors import stopped_short
 from covgeo._runtime.pool import serial
 from covgeo.estimators._base import fields
 from covgeo.estimators._learning.links import about_means
-from covgeo.estimators._learning.metric import LearnedMetric
+from covgeo.estimators._learning.metric import LearnedMetric, unturned
 from covgeo.estimators._learning.supervision import (
     ByClasses,
     Fold,
@@ -54,7 +54,7 @@ class TraceRatioMetric(LearnedMetric):
     Attributes
     ----------
     components_ : array of shape (d, D)
-        Wᵀ, with the best direction first.
+        Wᵀ, with the best direction first, unless the default keeps the columns as they are.
     ratio_ : float
         The maximum. It is infinite when d directions make every must-link pair coincide.
     ridge_ : float
@@ -97,6 +97,8 @@ class TraceRatioMetric(LearnedMetric):
             d, self.ridge_ = self.n_components, self.ridge
             check_ranks(d, "n_components", data=span)
         directions, self.ratio_ = _Problem(rows, span, supervision).solve(d, self.ridge_)
+        if self.n_components is None:
+            directions = unturned(X, directions)
         self.components_ = with_fixed_signs(directions).T.copy()
 
     def _choose(
