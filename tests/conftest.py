@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from covgeo._runtime.routes import forced
-from covgeo.spd.metrics._table import METRICS
+from covgeo.spd.metrics._registry import METRICS
 
 os.environ["MPLBACKEND"] = "agg"
 

@@ -14,7 +14,7 @@ from samples import wishart, with_spectrum
 from covgeo import covariance, grassmann, mahalanobis, spd
 from covgeo.covariance import Moments
 from covgeo.mahalanobis import Mahalanobis
-from covgeo.spd.metrics._table import METRICS
+from covgeo.spd.metrics._registry import METRICS
 
 torch = pytest.importorskip("torch")
 nn = pytest.importorskip("covgeo.nn")

@@ -115,16 +115,16 @@ def test_errors_give_the_place_in_the_whole_input(scheduler, rng):
 
 def test_jobs_are_lazy_and_factor_each_block_and_measure_each_tile_once(rng, monkeypatch, tmp_path):
     from covgeo._runtime.pool import thread_count
-    from covgeo.dask import _blocks
+    from covgeo.dask import _tasks
 
     calls = []
     for name in "factor", "tile":
 
-        def spy(*arguments, name=name, function=getattr(_blocks, name)):  # noqa: B008
+        def spy(*arguments, name=name, function=getattr(_tasks, name)):  # noqa: B008
             calls.append((name, thread_count()))
             return function(*arguments)
 
-        monkeypatch.setattr(_blocks, name, spy)
+        monkeypatch.setattr(_tasks, name, spy)
     X = wishart(rng, 40, 3)
     table = lazy.pairwise_distances(da.from_array(X, ((10, 5, 10, 7, 8), 3, 3)))
     assert not calls
@@ -152,15 +152,15 @@ def test_the_mean_takes_weights_that_are_lazy_or_not(name, scheduler, rng):
 
 
 def test_the_mean_is_lazy_and_makes_no_pass_after_it_has_converged(rng, monkeypatch):
-    from covgeo.dask import _blocks
+    from covgeo.dask import _tasks
 
-    states, block_sums = [], _blocks.block_sums
+    states, block_sums = [], _tasks.block_sums
 
     def spy(state, *others):
         states.append(state.done)
         return block_sums(state, *others)
 
-    monkeypatch.setattr(_blocks, "block_sums", spy)
+    monkeypatch.setattr(_tasks, "block_sums", spy)
     X = wishart(rng, 40, 3)
     job = lazy.mean(da.from_array(X, (20, 3, 3)), max_iter=10**6)
     assert not states

@@ -24,7 +24,7 @@ from covgeo.estimators import (
     Recenter,
     TangentSpace,
 )
-from covgeo.spd.metrics._table import resolve
+from covgeo.spd.metrics._registry import resolve
 
 NAMES = "airm", "log_euclidean", "log_cholesky", "euclidean"
 

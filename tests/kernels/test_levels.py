@@ -13,7 +13,7 @@ from covgeo._kernels.loading import load
 from covgeo._runtime.routes import forced
 from covgeo.covariance import Moments
 from covgeo.mahalanobis import Mahalanobis
-from covgeo.spd.metrics._table import METRICS
+from covgeo.spd.metrics._registry import METRICS
 
 
 @pytest.fixture(scope="module", params=levels.supported(), autouse=True)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NewType, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from covgeo._arrays.rounding import from_extended, rounds_integers
+from covgeo._arrays.extended import from_extended, rounds_integers
 
 # What public signatures say. At run time they are bare names, which help() prints as they are.
 if TYPE_CHECKING:

@@ -17,8 +17,8 @@ from covgeo._arrays.coercion import (
 )
 from covgeo._arrays.samples import TILE
 from covgeo._kernels.loading import WIDTH, aligned, workspace
-from covgeo._linalg.euclidean import root
 from covgeo._linalg.factor import condition_of, triangular_inverse
+from covgeo._linalg.lengths import root
 from covgeo._linalg.packed import order_of, packed, triangle_size, unpacked
 from covgeo._runtime.pool import run_tiles, spans
 from covgeo._runtime.routes import kernel_for

@@ -12,7 +12,7 @@ from dask import delayed
 from dask.delayed import Delayed
 
 from covgeo._runtime.pool import serial
-from covgeo.dask import _blocks
+from covgeo.dask import _tasks
 from covgeo.spd import Divergence
 
 _BRANCHES = 8  # of a tree of merges
@@ -57,7 +57,7 @@ def blocks(X: da.Array) -> Iterator[tuple[int, Delayed]]:
 
 
 def factored(X: da.Array, name: str, metric: Divergence) -> list[Delayed]:
-    return [task(_blocks.factor, block, name, first, metric) for first, block in blocks(X)]
+    return [task(_tasks.factor, block, name, first, metric) for first, block in blocks(X)]
 
 
 def concatenate(

@@ -13,7 +13,7 @@ from dask.task_spec import Task, TaskRef
 
 from covgeo._arrays.coercion import ArrayLike
 from covgeo.covariance import Moments
-from covgeo.dask import _blocks, _graph
+from covgeo.dask import _graph, _tasks
 from covgeo.mahalanobis import Mahalanobis
 from covgeo.spd import Divergence
 from covgeo.spd._engine import Index, resolve
@@ -46,8 +46,8 @@ def moments(X: ArrayLike, *, feature_axis: int = -1) -> Delayed:
         if _graph.is_frame(X)
         else _graph.whole_rows(da.asarray(X)).to_delayed().ravel()
     )
-    parts = [_graph.task(_blocks.block_moments, block, feature_axis) for block in blocks]
-    return _graph.task(_blocks.Part.unwrap, _graph.tree(_blocks.Part.join, parts))
+    parts = [_graph.task(_tasks.block_moments, block, feature_axis) for block in blocks]
+    return _graph.task(_tasks.Part.unwrap, _graph.tree(_tasks.Part.join, parts))
 
 
 def mahalanobis(model: Mahalanobis | Moments, X: ArrayLike) -> da.Array:
@@ -82,7 +82,7 @@ def mahalanobis(model: Mahalanobis | Moments, X: ArrayLike) -> da.Array:
     tail = model.distance(np.zeros((0, *rows.shape[1:]))).shape[1:]  # which also checks the shape
     shared = delayed(model, traverse=False)  # sent to each worker once
     parts = [
-        _graph.task(_blocks.block_distances, shared, block, first)
+        _graph.task(_tasks.block_distances, shared, block, first)
         for first, block in _graph.blocks(rows)
     ]
     return _graph.concatenate(parts, rows.chunks[0], tail, float)
@@ -123,7 +123,7 @@ def pairwise_distances(
     rows = _graph.factored(x, "X", metric)
     columns = rows if Y is None else _graph.factored(y, "Y", metric)
     name = "distances-" + tokenize([block.key for block in (*rows, *columns)], Y is None, squared)
-    tile, layer = partial(_graph.alone, _blocks.tile, metric, squared), {}
+    tile, layer = partial(_graph.alone, _tasks.tile, metric, squared), {}
     for i, j in np.ndindex(len(rows), len(columns)):
         if Y is None and i > j and metric.symmetric:
             layer[name, i, j] = Task((name, i, j), np.transpose, TaskRef((name, j, i)))
@@ -170,10 +170,10 @@ def nearest_neighbors(
     firsts, found = [first for first, _ in _graph.blocks(x)], []
     for queries in _graph.factored(q, "Q", metric):
         parts = [
-            _graph.task(_blocks.search, *each, queries, k)
+            _graph.task(_tasks.search, *each, queries, k)
             for each in zip(indexes, firsts, strict=True)
         ]
-        found.append(_graph.tree(partial(_blocks.join_neighbors, k), parts))
+        found.append(_graph.tree(partial(_tasks.join_neighbors, k), parts))
     return (
         _graph.concatenate([pair[0] for pair in found], q.chunks[0], (k,), float),
         _graph.concatenate([pair[1] for pair in found], q.chunks[0], (k,), np.int64),

@@ -12,7 +12,7 @@ from dask.delayed import Delayed
 from distributed import futures_of, get_worker, worker_client
 
 from covgeo._arrays.coercion import ArrayLike, as_weights
-from covgeo.dask import _blocks, _graph
+from covgeo.dask import _graph, _tasks
 from covgeo.spd import Divergence, _engine
 from covgeo.spd._engine import Averaging, resolve
 
@@ -57,7 +57,7 @@ def mean(
         raise ValueError(f"max_iter must be at least 1, not {max_iter}.")
     if not (sample_weight is None or dask.is_dask_collection(sample_weight)):
         sample_weight = as_weights(sample_weight, len(x)).copy()
-    weights = _graph.task(_blocks.block_weights, sample_weight, x.chunks[0])
+    weights = _graph.task(_tasks.block_weights, sample_weight, x.chunks[0])
     search = _Search(
         _engine.averaging(metric),
         _graph.factored(x, "X", metric),
@@ -86,7 +86,7 @@ class _Search:
             for _ in range(self.most_passes):
                 shared = dask.delayed(state, traverse=False)
                 parts = zip(blocks, weights, strict=True)
-                sums = [_graph.task(_blocks.block_sums, shared, *part) for part in parts]
+                sums = [_graph.task(_tasks.block_sums, shared, *part) for part in parts]
                 state = _graph.alone(state.advance, _graph.tree(operator.add, sums).compute())
                 if state.done:
                     return _graph.alone(_engine.averaged, state, self.hermitian)

@@ -4,7 +4,7 @@ import numpy as np
 import scipy.linalg
 
 from covgeo._arrays.coercion import EPSILON
-from covgeo._linalg.euclidean import norm
+from covgeo._linalg.lengths import norm
 
 # A Gram matrix squares the condition number. Below this share of its top eigenvalue, more than
 # six digits would go, and the SVD takes over.

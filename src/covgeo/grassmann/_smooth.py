@@ -13,8 +13,8 @@ from typing import Self
 from covgeo._arrays.checks import greatest
 from covgeo._arrays.coercion import Array, anywhere, identity, namespace, raw
 from covgeo._linalg.decompose import svd
-from covgeo._linalg.euclidean import slope
 from covgeo._linalg.gradient import Call, Primitive, total
+from covgeo._linalg.lengths import slope
 from covgeo._linalg.scalar import SQRT
 from covgeo._linalg.spectral import Polar, spectral
 from covgeo.grassmann._arc import MINOR_SERIES, angles_between

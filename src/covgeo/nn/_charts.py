@@ -6,9 +6,9 @@ from torch import Tensor, nn
 from covgeo._arrays.checks import as_matrices, finite
 from covgeo._arrays.coercion import in_dtype_of
 from covgeo._linalg.factor import as_points
-from covgeo._linalg.layout import lower_layout, symmetric_layout
 from covgeo._linalg.scalar import LOG
 from covgeo._linalg.spectral import spectral
+from covgeo._linalg.vectorization import lower_layout, symmetric_layout
 from covgeo.nn._layer import eager
 from covgeo.spd._engine import log_cholesky_chart
 

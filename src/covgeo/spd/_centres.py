@@ -27,7 +27,7 @@ from covgeo.spd._median import locate_median
 from covgeo.spd.metrics._averaging import TOO_UNLIKE
 from covgeo.spd.metrics._base import Metric
 from covgeo.spd.metrics._divergence import Divergence
-from covgeo.spd.metrics._table import resolve, riemannian
+from covgeo.spd.metrics._registry import resolve, riemannian
 
 Centre = Callable[[Any, Points, Array], Array]  # takes a metric, a stack and its shares
 

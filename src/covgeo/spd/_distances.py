@@ -9,7 +9,7 @@ from covgeo.spd import _engine
 from covgeo.spd._forms import form_of
 from covgeo.spd._inputs import as_any_set, check_broadcast
 from covgeo.spd.metrics._divergence import Divergence
-from covgeo.spd.metrics._table import resolve
+from covgeo.spd.metrics._registry import resolve
 
 
 @keeps_tensors

@@ -12,8 +12,8 @@ import numpy as np
 
 from covgeo._arrays.checks import finite, symmetrized
 from covgeo._arrays.coercion import Array, is_tensor
-from covgeo._linalg.euclidean import squares
 from covgeo._linalg.factor import Points, pair_up
+from covgeo._linalg.lengths import squares
 from covgeo._runtime import routes
 from covgeo.spd._centres import Centre, each_set, mean_of, median_of
 from covgeo.spd._clusters import Space, space_of
@@ -26,7 +26,7 @@ from covgeo.spd._tangent import Tangent
 from covgeo.spd.metrics._airm.whiteners import Whiteners
 from covgeo.spd.metrics._averaging import TOLERANCE, TOO_UNLIKE, Averaging
 from covgeo.spd.metrics._divergence import Divergence
-from covgeo.spd.metrics._table import METRICS, name_of, resolve, riemannian
+from covgeo.spd.metrics._registry import METRICS, name_of, resolve, riemannian
 
 __all__ = [
     "METRICS",

@@ -12,7 +12,7 @@ from covgeo._arrays.coercion import Array, in_double, is_complex
 from covgeo._arrays.hermitian import complex_form, real_form
 from covgeo._linalg.factor import Points, factor
 from covgeo.spd.metrics._divergence import Divergence
-from covgeo.spd.metrics._table import is_built_in
+from covgeo.spd.metrics._registry import is_built_in
 
 
 @dataclass

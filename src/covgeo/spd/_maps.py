@@ -27,7 +27,7 @@ from covgeo.spd._forms import form_of
 from covgeo.spd._inputs import check_broadcast
 from covgeo.spd.metrics._base import Metric
 from covgeo.spd.metrics._divergence import Divergence
-from covgeo.spd.metrics._table import riemannian
+from covgeo.spd.metrics._registry import riemannian
 
 
 @definite("geodesic", TOO_FAR)

@@ -14,8 +14,8 @@ import numpy as np
 from covgeo._arrays.checks import finite, symmetrized
 from covgeo._arrays.coercion import EPSILON
 from covgeo._errors import stopped_short
-from covgeo._linalg.euclidean import binade, norm
 from covgeo._linalg.factor import Points, as_points
+from covgeo._linalg.lengths import binade, norm
 from covgeo.spd.metrics._averaging import TOLERANCE, TOO_UNLIKE
 from covgeo.spd.metrics._base import Metric
 from covgeo.spd.metrics._flat import FlatMetric

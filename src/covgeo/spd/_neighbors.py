@@ -8,7 +8,7 @@ from covgeo.spd._forms import AnyPoints, HermitianPoints, form_of, real_points
 from covgeo.spd._inputs import as_any_set
 from covgeo.spd._search import Bounds
 from covgeo.spd.metrics._divergence import Divergence
-from covgeo.spd.metrics._table import resolve
+from covgeo.spd.metrics._registry import resolve
 
 
 class Index:

@@ -12,7 +12,7 @@ from covgeo._runtime.pool import spans
 from covgeo.spd import _engine
 from covgeo.spd._inputs import as_any_set
 from covgeo.spd.metrics._divergence import Divergence
-from covgeo.spd.metrics._table import resolve
+from covgeo.spd.metrics._registry import resolve
 
 _TIE = 1e-12  # sums that differ by this share are equal but for their rounding
 _LABELS_IN_A_TILE = 2**16

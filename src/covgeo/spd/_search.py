@@ -8,8 +8,8 @@ import numpy as np
 from covgeo._arrays.checks import finite
 from covgeo._arrays.coercion import Array, namespace
 from covgeo._arrays.memory import check_fits
-from covgeo._linalg.euclidean import binade, largest, smallest, squared_distances, widened
 from covgeo._linalg.factor import Points
+from covgeo._linalg.lengths import binade, largest, smallest, squared_distances, widened
 from covgeo._runtime.pool import spans
 from covgeo._runtime.tiles import results
 from covgeo.spd.metrics._divergence import Divergence

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from covgeo._arrays.checks import finite
-from covgeo._linalg.euclidean import distance_table
 from covgeo._linalg.factor import Points, factor
+from covgeo._linalg.lengths import distance_table
 from covgeo.spd._centres import each_set
 from covgeo.spd._search import Bounds
 from covgeo.spd.metrics._divergence import Divergence

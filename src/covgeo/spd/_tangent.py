@@ -6,13 +6,13 @@ import numpy as np
 
 from covgeo._arrays.checks import as_square, finite, symmetrized
 from covgeo._arrays.coercion import Array
-from covgeo._linalg.layout import ComplexRows, complex_rows
+from covgeo._linalg.vectorization import ComplexRows, complex_rows
 from covgeo._runtime.tiles import in_tiles, matrix_tiles
 from covgeo.spd._cone import TOO_FAR, check_cone, errors_of_the_whole
 from covgeo.spd._forms import AnyPoints, HermitianPoints, form_of
 from covgeo.spd.metrics._averaging import TOO_UNLIKE
 from covgeo.spd.metrics._divergence import Divergence
-from covgeo.spd.metrics._table import riemannian
+from covgeo.spd.metrics._registry import riemannian
 
 
 class Tangent:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from covgeo.covariance._engine import estimate, oas_amount, rank_remedy, toward_identity
-from covgeo.estimators._decoding.calibration import Calibration, held_out_scores
 from covgeo.estimators._decoding.familiarity import DOUBTS, Familiarity, roots
 from covgeo.estimators._decoding.paradigms import P300, SSVEP, Imagery, band_covariances
+from covgeo.estimators._decoding.probabilities import Calibration, held_out_scores
 
 MISSING, FLAT = "marked bad, broken off, flat or missing samples", "flat"
 MODELS: dict[str, Any] = {"imagery": Imagery, "p300": P300, "ssvep": SSVEP}

@@ -8,7 +8,7 @@ import numpy as np
 
 from covgeo._arrays.checks import finite
 from covgeo._arrays.coercion import ArrayLike, as_weights
-from covgeo._linalg.euclidean import norm
+from covgeo._linalg.lengths import norm
 from covgeo.estimators._matrices import on_host
 from covgeo.spd import Divergence, _engine, distance
 from covgeo.spd._engine import AnyPoints, as_any_set

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from covgeo._arrays.coercion import ArrayLike
-from covgeo._linalg.euclidean import norm
+from covgeo._linalg.lengths import norm
 from covgeo.estimators._base import fields, fits
 from covgeo.estimators._matrices import as_labels, check_several, on_host
 from covgeo.estimators._spd.centres import Averager, by_name

@@ -13,7 +13,7 @@ from covgeo._errors import stopped_short
 from covgeo.estimators._base import fields, fits
 from covgeo.estimators._matrices import StackEstimator, on_host
 from covgeo.estimators._spd.centres import weights_of
-from covgeo.estimators._spd.lloyd import Clustering, lloyd, seeds
+from covgeo.estimators._spd.lloyd import Partition, lloyd, seeds
 from covgeo.spd import Divergence, _engine
 from covgeo.spd._engine import AnyPoints, Space, as_any_set, as_set, real_points, resolve, shares
 
@@ -111,7 +111,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, St
         runs = (lloyd(space, weights, start, self.max_iter) for start in starts)
         power = _engine.power(metric)
 
-        def typical(run: Clustering) -> float:
+        def typical(run: Partition) -> float:
             """The distance whose power is the mean inertia, which itself could overflow."""
             return run.spread if power == 2 else float(weights @ space.nearest(run.centres)[0])
 
@@ -204,7 +204,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, St
         return [space.items_of(centres).copy()]
 
 
-def _in_order_of_appearance(run: Clustering, counted: np.ndarray) -> Clustering:
+def _in_order_of_appearance(run: Partition, counted: np.ndarray) -> Partition:
     """Runs that find the same clusters number them differently, and rounding picks the run."""
     labels = np.r_[run.labels[counted], : len(run.centres)]  # so that empty clusters come last
     order = np.argsort(np.unique(labels, return_index=True)[1])

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from covgeo._linalg.euclidean import norm
+from covgeo._linalg.lengths import norm
 from covgeo.spd._engine import TOLERANCE, Space
 
 _ROUGH = 1e-4  # the tolerance of means whose members still change: seldom enough to move one
 
 
-class Clustering(NamedTuple):
+class Partition(NamedTuple):
     centres: np.ndarray
     labels: np.ndarray
     spread: float  # the root mean square distance, which cannot overflow as the inertia can
@@ -31,7 +31,7 @@ def seeds(
     return space.items[chosen]
 
 
-def lloyd(space: Space, weights: np.ndarray, centres: np.ndarray, most_rounds: int) -> Clustering:
+def lloyd(space: Space, weights: np.ndarray, centres: np.ndarray, most_rounds: int) -> Partition:
     """Means are rough until the clusters stand still, and then exact until they do again."""
     tolerance = _ROUGH if space.iterates else TOLERANCE
     distances, labels = space.nearest(centres)
@@ -49,7 +49,7 @@ def lloyd(space: Space, weights: np.ndarray, centres: np.ndarray, most_rounds: i
         stale = np.union1d(labels[moved], before[moved])
         if tolerance > TOLERANCE and (not len(stale) or rounds == most_rounds - 1):
             tolerance, stale = TOLERANCE, np.arange(len(centres))
-    return Clustering(
+    return Partition(
         centres, labels, float(norm(np.sqrt(weights) * distances)), rounds, not len(stale)
     )
 

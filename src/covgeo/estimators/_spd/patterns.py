@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from covgeo._linalg.euclidean import norm
+from covgeo._linalg.lengths import norm
 from covgeo.spd._engine import Tangent
 
 # Of a standard deviation. AIRM's patterns are the same for any step, and a short one keeps the

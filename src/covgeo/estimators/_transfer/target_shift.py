@@ -12,7 +12,7 @@ SAMPLE = 1024  # rows that stand for a whole set in a kernel matrix
 _STEPS = 10
 
 
-class _Candidate(NamedTuple):
+class _Estimate(NamedTuple):
     mismatch: float
     proportions: np.ndarray
     scale: float
@@ -55,18 +55,18 @@ def fit_shift(
     roots, vectors = np.sqrt(values[distinct]), vectors[:, distinct]
     class_means = (vectors * roots).T
 
-    def judge(scale: float, shift: np.ndarray) -> _Candidate:
+    def judge(scale: float, shift: np.ndarray) -> _Estimate:
         moved = sample * scale + shift
         inside = similarity(moved, known).mean(axis=0) @ averages @ vectors / roots
         proportions = _nearest_mixture(class_means, inside)
         mixture = class_means @ proportions
         mismatch = similarity(moved, moved).mean() - 2 * mixture @ inside + mixture @ mixture
-        return _Candidate(mismatch, proportions, scale, shift)
+        return _Estimate(mismatch, proportions, scale, shift)
 
     centre, variance = target.mean(axis=0), target.var(axis=0).sum()
     sizes = np.bincount(codes)
 
-    def toward(proportions: np.ndarray) -> _Candidate:
+    def toward(proportions: np.ndarray) -> _Estimate:
         weights = (proportions / sizes)[codes]
         goal = weights @ source
         scale = float(np.sqrt(weights @ np.square(source - goal).sum(axis=1) / variance))

@@ -1,1 +1,1 @@
-"""One file a metric. `_table.py` lists them."""
+"""One file a metric. `_registry.py` lists them."""

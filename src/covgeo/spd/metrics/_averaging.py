@@ -8,8 +8,8 @@ from typing import Any, Protocol
 from covgeo._arrays.checks import symmetrized
 from covgeo._arrays.coercion import EPSILON, Array, detached
 from covgeo._errors import stopped_short
-from covgeo._linalg.euclidean import norm
 from covgeo._linalg.factor import Points, as_points
+from covgeo._linalg.lengths import norm
 from covgeo._runtime.tiles import matrix_tiles, results
 
 TOLERANCE = 1e-9  # of a mean's residual, which has no units

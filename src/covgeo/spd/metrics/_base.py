@@ -6,7 +6,7 @@ from typing import Any
 from covgeo._arrays.checks import symmetrized
 from covgeo._arrays.coercion import Array, ArrayOrTensor, detached, is_tensor
 from covgeo._linalg.factor import Points, as_points
-from covgeo._linalg.layout import symmetric_layout
+from covgeo._linalg.vectorization import symmetric_layout
 from covgeo.spd.metrics._averaging import TOLERANCE, TOO_UNLIKE, Averaging, FixedPoint
 from covgeo.spd.metrics._divergence import Divergence
 from covgeo.spd.metrics._measured_frame import MeasuredFrame

@@ -28,13 +28,13 @@ from covgeo._arrays.coercion import (
 )
 from covgeo._kernels.loading import WIDTH, workspace
 from covgeo._linalg.decompose import singular, singular_values
-from covgeo._linalg.euclidean import norm
 from covgeo._linalg.factor import Points, as_points, table_of_pairs
 from covgeo._linalg.gradient import is_tracked
-from covgeo._linalg.layout import symmetric_layout
+from covgeo._linalg.lengths import norm
 from covgeo._linalg.ordering import in_order, log_variances
 from covgeo._linalg.scalar import SQRT
 from covgeo._linalg.spectral import gram, in_basis, lyapunov, polar, spectral
+from covgeo._linalg.vectorization import symmetric_layout
 from covgeo._runtime.routes import kernel_for
 from covgeo._runtime.tiles import in_tiles, matrix_tiles, table
 from covgeo.spd.metrics._base import Metric

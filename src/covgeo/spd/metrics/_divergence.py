@@ -6,9 +6,9 @@ from functools import partial
 from typing import ClassVar
 
 from covgeo._arrays.coercion import Array, ArrayOrTensor, namespace
-from covgeo._linalg.euclidean import squares
 from covgeo._linalg.factor import Points, table_of_pairs
 from covgeo._linalg.gradient import is_tracked
+from covgeo._linalg.lengths import squares
 from covgeo._runtime.tiles import in_tiles, matrix_tiles, table
 from covgeo.spd.metrics._averaging import TOLERANCE, Averaging, converge
 

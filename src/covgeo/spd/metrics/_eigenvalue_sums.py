@@ -13,10 +13,10 @@ import numpy as np
 
 from covgeo._arrays.checks import diagonal
 from covgeo._arrays.coercion import Array, detached, is_tensor, namespace
-from covgeo._linalg.euclidean import root, squares
 from covgeo._linalg.factor import Points, factor, pair_up, table_of_pairs, table_pairs
 from covgeo._linalg.gradient import Call, Primitive
-from covgeo._linalg.layout import symmetric_layout
+from covgeo._linalg.lengths import root, squares
+from covgeo._linalg.vectorization import symmetric_layout
 from covgeo._runtime.tiles import in_tiles, matrix_tiles, table
 from covgeo.spd.metrics._airm.pencil import log_spectrum
 from covgeo.spd.metrics._divergence import Divergence

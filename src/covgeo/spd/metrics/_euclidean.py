@@ -1,7 +1,7 @@
 """The Euclidean metric: d(P, Q) = |P - Q|_F."""
 
 from covgeo._arrays.coercion import Array
-from covgeo._linalg.layout import symmetric_layout
+from covgeo._linalg.vectorization import symmetric_layout
 from covgeo.spd.metrics._flat import FlatMetric
 
 

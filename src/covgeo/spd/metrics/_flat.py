@@ -8,10 +8,10 @@ import numpy as np
 
 from covgeo._arrays.checks import finite, symmetrized
 from covgeo._arrays.coercion import Array, ArrayOrTensor, like
-from covgeo._linalg.euclidean import distance_table, norm
 from covgeo._linalg.factor import Points, as_points, halved_lower
-from covgeo._linalg.layout import full_layout, lower_layout
+from covgeo._linalg.lengths import distance_table, norm
 from covgeo._linalg.spectral import gram
+from covgeo._linalg.vectorization import full_layout, lower_layout
 from covgeo._runtime.tiles import in_tiles, matrix_tiles
 from covgeo.spd.metrics._averaging import Averaging, OnePass
 from covgeo.spd.metrics._base import Metric

@@ -1,9 +1,9 @@
 """The log-Euclidean metric: d(P, Q) = |log P - log Q|_F (Arsigny et al. 2007)."""
 
 from covgeo._arrays.coercion import Array
-from covgeo._linalg.layout import symmetric_layout
 from covgeo._linalg.scalar import EXP, LOG
 from covgeo._linalg.spectral import log_differential, spectral
+from covgeo._linalg.vectorization import symmetric_layout
 from covgeo.spd.metrics._flat import FlatMetric
 
 

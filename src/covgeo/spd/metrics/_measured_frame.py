@@ -10,8 +10,8 @@ import numpy as np
 
 from covgeo._arrays.coercion import Array
 from covgeo._linalg.factor import Points, as_points
-from covgeo._linalg.layout import symmetric_layout
 from covgeo._linalg.spectral import congruence, symmetric_frame
+from covgeo._linalg.vectorization import symmetric_layout
 from covgeo._runtime.tiles import in_tiles, matrix_tiles
 
 _STEP = 0.125  # as a relative change of P: inside the cone, and far above rounding

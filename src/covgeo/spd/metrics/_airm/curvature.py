@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from covgeo._arrays.coercion import Array, contiguous, identity, like, namespace
-from covgeo._linalg.layout import symmetric_layout
+from covgeo._linalg.vectorization import symmetric_layout
 from covgeo._runtime.tiles import results
 
 # Up to here, Σ R ⊗ R is formed once, which costs less than two products with the R themselves.

@@ -16,9 +16,9 @@ from covgeo._arrays.checks import least
 from covgeo._arrays.coercion import Array, contiguous, empty, is_tensor, namespace
 from covgeo._kernels.loading import WIDTH, workspace
 from covgeo._linalg.decompose import TRUSTED_RCOND
-from covgeo._linalg.euclidean import norm, slope
 from covgeo._linalg.factor import Points, table_of_pairs, table_pairs
 from covgeo._linalg.gradient import Call, Looped, Primitive, is_tracked
+from covgeo._linalg.lengths import norm, slope
 from covgeo._runtime.pool import spans
 from covgeo._runtime.routes import kernel_for
 from covgeo._runtime.tiles import in_tiles, matrix_tiles, table

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from covgeo._arrays.coercion import Array, empty
 from covgeo._linalg.factor import Points, as_points
-from covgeo._linalg.layout import symmetric_layout
 from covgeo._linalg.scalar import EXP
 from covgeo._linalg.spectral import gram, polar, spectral
+from covgeo._linalg.vectorization import symmetric_layout
 from covgeo._runtime.tiles import in_tiles, matrix_tiles
 from covgeo.spd.metrics._airm.mean import mean_by_passes, mean_in_one_call
 from covgeo.spd.metrics._airm.pencil import whitened_log
