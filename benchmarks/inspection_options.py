@@ -1,6 +1,6 @@
 """What `ignore`, `tiles` and `rotations` each gain, on real images. It needs COVGEO_DATA.
 
-This measures accuracy and not speed, and takes several minutes.
+This measures accuracy and not speed, and takes about half an hour.
 """
 
 import harness  # isort: skip  (first, as it sets the threads)
@@ -22,15 +22,20 @@ def images(pattern):
     return [Image.open(path).convert("RGB") for path in paths]
 
 
-def compare(title, train, good, flawed, option, **settings):
-    cells = []
+def compare(train, good, flawed, option, **settings):
+    """A row for each title and list of images in `flawed`."""
+    rows = {title: [] for title in flawed}
     for chosen in {}, option:
         model = PatchMixture(**settings, **chosen).fit(train)
-        scores, labels = model.score(good + flawed), np.repeat([0, 1], [len(good), len(flawed)])
-        rejected, found = np.bincount(labels, scores > model.threshold).astype(int)
-        auroc = roc_auc_score(labels, scores)
-        cells.append(f"{auroc:.2f}; {found} of {len(flawed)}; {rejected} of {len(good)}")
-    print(f"| {title} | {' | '.join(cells)} |", flush=True)
+        usual = model.score(good)
+        for title, parts in flawed.items():
+            scores = np.r_[usual, model.score(parts)]
+            labels = np.repeat([0, 1], [len(good), len(parts)])
+            rejected, found = np.bincount(labels, scores > model.threshold).astype(int)
+            auroc = roc_auc_score(labels, scores)
+            rows[title].append(f"{auroc:.2f}; {found} of {len(parts)}; {rejected} of {len(good)}")
+    for title, cells in rows.items():
+        print(f"| {title} | {' | '.join(cells)} |", flush=True)
 
 
 def ignore():
@@ -50,34 +55,37 @@ def ignore():
         chosen = images(f"bottle/{pattern}/*")[:count]
         return [Image.composite(something(), image, mask) for image in chosen]
 
-    sets = (cluttered(each, 20) for each in ("train/good", "test/good", "test/broken_small"))
-    compare("ignore", *sets, {"ignore": mask}, image_size=224)
+    train, good, flawed = (cluttered(each, 20) for each in (*SPLITS[:2], "test/broken_small"))
+    compare(train, good, {"ignore": flawed}, {"ignore": mask}, image_size=224)
 
 
-def screws(count):
+def screws(title, count):
     train, good, flawed = (images(f"screw/{each}/*") for each in SPLITS)
-    return train[:count], good, flawed
+    return train[:count], good, {title: flawed}
 
 
 def tiles():
     """The screws' images have twice the side that the network is given."""
-    compare("tiles", *screws(40), {"tiles": (2, 2)}, image_size=224)
+    compare(*screws("tiles", 40), {"tiles": (2, 2)}, image_size=224)
 
 
 def specks():
-    """Bottles at 1,344 pixels. The flawed ones have a grey speck of 10 pixels in the mouth."""
-    train, tested = (
-        [image.resize((1344, 1344)) for image in images(f"bottle/{each}/good/*")[:20]]
-        for each in ("train", "test")
+    """Bottles at 1,344 pixels. The flawed ones are the good ones with a grey speck in the mouth."""
+    train, good = (
+        [image.resize((1344, 1344)) for image in images(f"bottle/{each}/*")[:20]]
+        for each in SPLITS[:2]
     )
-    places = np.random.default_rng(0)
-    for image in tested[10:]:
-        ImageDraw.Draw(image).circle(places.integers(550, 800, 2).tolist(), 5, fill=(110, 110, 110))
-    compare("tiles, on specks", train, tested[:10], tested[10:], {"tiles": (3, 3)}, image_size=224)
+    places, flawed = np.random.default_rng(0), {}
+    for width in 6, 10, 20:
+        flawed[f"tiles, on specks of {width} pixels"] = parts = [image.copy() for image in good]
+        for image in parts:
+            centre = places.integers(550, 800, 2).tolist()
+            ImageDraw.Draw(image).circle(centre, width / 2, fill=(110, 110, 110))
+    compare(train, good, flawed, {"tiles": (3, 3)})
 
 
 def rotations():
-    compare("rotations", *screws(5), {"rotations": True})
+    compare(*screws("rotations", 5), {"rotations": True})
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from covgeo.vision import PaDiM, PatchMixture
 from covgeo.vision._alignment import check_alignment, thumbnail
 from covgeo.vision._defects import Levels
 from covgeo.vision._images import find_images, read_image, resized
+from covgeo.vision._inspector import HeldOut
 from covgeo.vision._threshold import FAR, far_out, trade_offs, with_stand_ins
 
 GOOD = parts(24)
@@ -46,6 +47,19 @@ def test_like_defects_in_two_merged_models_do_not_hide_each_other(kind, draw):
     with pytest.warns(UserWarning, match="Left out 3"):
         model = next(halves) + next(halves)
         assert (model.score(draw(5, seed=2, flawed=True)) > model.threshold).all()
+
+
+def test_defects_that_the_first_screening_misses_do_not_stay_hidden(monkeypatch):
+    def held_out(self, groups, without):
+        """The first three images are cracked, and a learned crack hides most of another."""
+        learned = {0, 1, 2} - set(without)
+        cracks = {place: 1.35 if learned - {place} else 5.0 for place in range(3)}
+        return HeldOut({place: cracks.get(place, 1 + place / 1000) for place, *_ in groups})
+
+    monkeypatch.setattr(PatchMixture, "_held_out", held_out)
+    monkeypatch.setattr(PatchMixture, "_suspects", lambda *_: [0])
+    with pytest.warns(UserWarning, match="Left out 3"):
+        assert PatchMixture(extractor(), image_size=SIZE).fit(GOOD).threshold < 1.1
 
 
 @pytest.mark.parametrize(("spread", "limit"), [(0.01, 1.4), (0.2, np.exp(4.5 * 0.1 * 1.4826))])

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 FEWEST = 3  # images: with one held out, two are left to give a variance
 _BATCH = 32  # images: enough to repay a pass over PaDiM's covariances
+_ROUNDS = 3  # in which the review may find more suspects
 
 
 class HeldOut(NamedTuple):
@@ -53,7 +54,7 @@ class Inspector(DefectDetector):
     _reviewed: Review | None
     _method: str  # as `covgeo inspect fit --method` names it
     _depths: tuple[float, ...]  # the default stages, as shares of the way through the backbone
-    _doubtful: float  # the deviations beyond which a suspect is not learned
+    _doubtful: float  # the deviations beyond which an image is not learned
 
     def __init__(
         self, backbone: Backbone, settings: Settings, framing: Framing, rate: float, device: str
@@ -221,16 +222,22 @@ class Inspector(DefectDetector):
     def _review_anew(self) -> Review:
         """Score all without the suspects, and then again with those that are cleared.
 
-        One crack among the learned images hides the next. So a suspect that is doubtful is not
-        learned, though its score still counts for the threshold unless it is far out.
+        One crack among the learned images hides the next. So a doubtful image joins the suspects
+        and is not learned, though its score still counts for the threshold unless it is far out.
         """
         self._check_sample()
         groups = groups_of(self._sample, (), self._settings.group_repeats)
         judges = len(groups) >= ENOUGH and not self._settings.keep_far_out
         suspects = self._with_copies(self._suspects(groups)) if judges else []
         scores, usual = self._held_out(groups, suspects)
+        doubtful = far_out(scores, self._doubtful) if judges else []
+        for _ in range(_ROUNDS):
+            if set(doubtful) <= set(suspects):
+                break
+            suspects = self._with_copies([*suspects, *doubtful])
+            scores, usual = self._held_out(groups, suspects)
+            doubtful = far_out(scores, self._doubtful)
         left_out = [(place, scores[place]) for place in far_out(scores, FAR)] if judges else []
-        doubtful = set(far_out(scores, self._doubtful)).intersection(suspects) if judges else ()
         unlearned = self._with_copies([*doubtful, *dict(left_out)])
         if left_out:
             gone = self._with_copies(dict(left_out))
