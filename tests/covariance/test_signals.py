@@ -149,14 +149,20 @@ def test_matrices_are_not_taken_for_epochs(dtype, epochs):
 
 
 @pytest.mark.filterwarnings("error")
-def test_times_before_channels_warn_and_short_epochs_of_many_channels_do_not(rng):
+def test_times_before_channels_are_refused_and_short_epochs_of_many_channels_are_not(rng):
     noise = rng.standard_normal((4, 150, 39))
-    for swapped in noise, noise.cumsum(axis=1)[:, :45]:
-        with pytest.warns(UserWarning, match=r"swapped.*np.swapaxes\(epochs, -1, -2\)"):
-            covariances(swapped, "oas")
-        assert covariances(np.swapaxes(swapped, -1, -2), "oas").shape == (4, 39, 39)
+    swapped, advice = noise.cumsum(axis=1)[..., :30], r"swapped.*np.swapaxes\(epochs, -1, -2\)"
+    with pytest.raises(ValueError, match=advice):
+        covariances(swapped, "oas")
+    assert covariances(np.swapaxes(swapped, -1, -2), "oas").shape == (4, 30, 30)
+    for unsure in noise, noise.cumsum(axis=1)[:, :45]:
+        with pytest.warns(UserWarning, match=advice):
+            covariances(unsure, "oas")
     for short in noise.cumsum(axis=2), noise[:, :64, :32]:
         covariances(short, "oas")
+    mne = pytest.importorskip("mne")
+    told = mne.EpochsArray(swapped, mne.create_info(150, 100, "eeg"), verbose=False)
+    assert covariances(told, "oas").shape == (4, 150, 150)
 
 
 def test_many_boxes_that_span_several_strips_equal_numpy(rng):

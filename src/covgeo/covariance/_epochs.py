@@ -19,7 +19,7 @@ from covgeo._arrays.coercion import (
     to_numpy,
 )
 from covgeo._arrays.samples import first_non_finite
-from covgeo._errors import spelled, warn
+from covgeo._errors import warn
 from covgeo.covariance._rounding import as_recorded
 from covgeo.covariance._sensors import good_channels, kinds_by_size
 
@@ -79,7 +79,7 @@ def as_epochs(values: Array, name: str, names: Sequence[str] | None = None) -> E
 
 
 def check_signals(epochs: Epochs, name: str) -> None:
-    """Refuse matrices that were passed as epochs, and warn of axes that look swapped."""
+    """Refuse matrices that were passed as epochs, and axes that are swapped."""
     block = max(epochs.blocks, key=lambda each: each.shape[-1])
     channels, times = block.shape[-2:]
     if channels < times or epochs.sfreq is not None:
@@ -91,12 +91,18 @@ def check_signals(epochs: Epochs, name: str) -> None:
             "and not like signals (channels, times). Pass them straight to the next step, or "
             "shrink them with covgeo.estimators.Shrinkage."
         )
-    if channels > times and _look_swapped(raw(in_double(some), mapped=True)):
-        swapped = f"[x.T for x in {name}]" if epochs.unequal else f"np.swapaxes({name}, -1, -2)"
-        warn(
-            f"{name} is read as {channels} channels of only {times} times, and its axes look "
-            f"swapped. If they are (times, channels), pass {spelled('axes', swapped)}."
-        )
+    if channels <= max(times, 15):
+        return
+    swapped = f"[x.T for x in {name}]" if epochs.unequal else f"np.swapaxes({name}, -1, -2)"
+    doubt = (
+        f"{name} is read as {channels} channels of only {times} times, and its axes look swapped. "
+        f"If they are (times, channels), pass {swapped}. If they are right, pass mne.EpochsArray."
+    )
+    roughness = _roughness(raw(in_double(some), mapped=True))
+    if roughness > 0.8 and channels >= max(4 * times, 40):
+        raise ValueError(doubt)
+    if roughness > (0.8 if channels > 64 else 1.5):
+        warn(doubt)  # short epochs of a high band look the same
 
 
 @np.errstate(all="ignore")
@@ -226,10 +232,8 @@ def _symmetric(matrices: Array) -> bool:
 
 
 @np.errstate(all="ignore")
-def _look_swapped(signals: Array) -> bool:
-    """Signals are smoother along time than across channels. For white noise the shape decides."""
-    channels, times = signals.shape[-2:]
+def _roughness(signals: Array) -> float:
+    """Steps in time over steps between channels: below 1 for most signals, 1 for white noise."""
     along = abs(signals[..., 1:] - signals[..., :-1]).mean()
     across = abs(signals[..., 1:, :] - signals[..., :-1, :]).mean()
-    lopsided = channels > 64 or channels >= max(4 * times, 40)
-    return bool(along > (0.8 if lopsided else 1.5) * across and channels >= 16)
+    return float(along / across) if across else 0.0
