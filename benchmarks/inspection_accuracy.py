@@ -2,7 +2,7 @@
 
     python benchmarks/inspection_accuracy.py [SET ...]
 
-It needs COVGEO_DATA, and takes about 40 minutes.
+It needs COVGEO_DATA, and takes about 35 minutes.
 """
 
 import harness  # isort: skip  (first, as it sets the threads)
