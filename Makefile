@@ -11,11 +11,12 @@ test test-quick: .venv/installed-dev
 	$(BIN)/python -c "import covgeo; covgeo.precompile()"
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 $(SELECTION)
 
-# Each ">=" of pyproject.toml becomes "==", but for torch, whose other builds are gigabytes of CUDA.
+# Each ">=" of pyproject.toml becomes "==", but for torch, whose other builds are gigabytes of CUDA,
+# and llvmlite, which the tests' Numba pins.
 test-oldest:
 	$(PYTHON) -m venv .venv-oldest
 	sed -n '/^dependencies/,/^.project.scripts/p' pyproject.toml | grep -oE '[][a-z0-9,-]+>=[0-9.]+' \
-		| sed 's/\[.*\]//; s/>=/==/; /^torch=/d' > .venv-oldest/floors.txt
+		| sed 's/\[.*\]//; s/>=/==/; /^torch=/d; /^llvmlite=/d' > .venv-oldest/floors.txt
 	.venv-oldest/bin/pip install -q -c .venv-oldest/floors.txt -r requirements-test.txt
 	OMP_NUM_THREADS=1 .venv-oldest/bin/pytest -q -n 2
 

@@ -75,4 +75,8 @@ def test_input_past_a_limit_is_refused_by_name(write, words, cli, tmp_path, monk
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert refused.exit_code == 1 and words in refused.stderr
+    if write is one_fast_channel and not pytest.importorskip("mne.utils").check_version(
+        "mne", "1.13"
+    ):
+        pytest.xfail("Older MNE reserves the whole array on opening, though it never touches it.")
     assert peak < 50e6
