@@ -3,7 +3,6 @@
 import gzip
 import tracemalloc
 import zipfile
-from importlib import import_module
 
 import numpy as np
 import pytest
@@ -65,18 +64,16 @@ def one_fast_channel():
 )
 @pytest.mark.slow
 def test_input_past_a_limit_is_refused_by_name(write, words, cli, tmp_path, monkeypatch):
-    pytest.importorskip("mne.io.edf")
-    import_module("covgeo._workflows.trials.clustering")  # or importing it would be traced
+    mne = pytest.importorskip("mne")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("covgeo._files.members._HARMLESS", 2**20)  # to keep the files quick
     arguments = write()
+    cli("cluster", *arguments, "-k2")  # or its imports would be traced
     tracemalloc.start()
     refused = cli("cluster", *arguments, "-k2")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert refused.exit_code == 1 and words in refused.stderr
-    if write is one_fast_channel and not pytest.importorskip("mne.utils").check_version(
-        "mne", "1.13"
-    ):
+    if write is one_fast_channel and not mne.utils.check_version("mne", "1.13"):
         pytest.xfail("Older MNE reserves the whole array on opening, though it never touches it.")
     assert peak < 50e6
