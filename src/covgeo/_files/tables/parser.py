@@ -96,10 +96,8 @@ class Parser:
                     f"{_MOST_LINES:,} lines or {csv.field_size_limit():,} characters, the limit."
                 ) from None
             return None, int(not is_starved)
-        if own.count('"') > 1 and len(cells) < self.headers.width == len(
-            own
-        ):  # two marks for ditto
-            return None, 1
+        if own.count('"') > 1 and len(cells) < self.headers.width == len(own):
+            return None, 1  # two marks for ditto
         return cells, reader.line_num
 
     def _is_row(self, line: str, above: list[str]) -> bool:

@@ -179,10 +179,13 @@ class Table:
                     # Such rows are an export, which has an end to wait for.
                     yield from self._sorted(chain([block], blocks)) if is_backward else [block]
             else:
-                stamps = np.concatenate(
-                    [each.stamps for each in self._in_file_order(features, [], True)]
-                )
+                # Numbers are parsed along with the times only if the next pass can reuse them.
+                first = self._in_file_order(features if self._can_replay() else [], [], True)
+                stamps = np.concatenate([each.stamps for each in first])
                 yield from blocks if self._clock.order(stamps) is None else self._sorted(blocks)
+
+    def _can_replay(self) -> bool:
+        return isinstance(self.source, Text) and is_worth_keeping(self.source.path)
 
     def _sorted(self, blocks: Iterator[Block]) -> Iterator[Block]:
         """The blocks of a table whose rows are out of order, which is held in memory for this."""
@@ -221,7 +224,7 @@ class Table:
         done, before = self._log.rows_done if self._log else 0, math.nan
         replay, kept = None, self._replays.pop(tuple(features), None)
         parsed: Iterable[Any] = kept or self._parsed(features)
-        if again and isinstance(self.source, Text) and is_worth_keeping(self.source.path):
+        if again and self._can_replay():
             parsed = (replay := Replay()).record(parsed)
         for block, values, faults in parsed:
             problems, lines = {}, block.lines

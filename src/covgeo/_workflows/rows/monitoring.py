@@ -192,10 +192,8 @@ class Monitoring:
                 self._say("Episode {episode} starts at {start}. Most to blame: {blamed}.")
             last = {"end_row": self._place(end + 1)[0], "end": self._time(end)}
             self._latest |= last | {"alarms": alarms, "peak": peak}
-            self._closes, self._first = (
-                end + 1 + engine.CALM,
-                self._first or self._latest["episode"],
-            )
+            self._closes = end + 1 + engine.CALM
+            self._first = self._first or self._latest["episode"]
             numbers[max(start - self._count, 0) :] = self._latest["episode"]
         if self._closes is not None and self._count + len(numbers) >= self._closes:
             self._close()

@@ -115,10 +115,8 @@ def fitted(sample: Sample, settings: Any, names: Sequence[str] | None) -> tuple[
     rows, weights = sample.rows, sample.weights * sample.scale
     if len(empty := np.flatnonzero(np.isnan(rows).all(axis=0))):
         raise ValueError(f"There is no reading to fit in {listed(empty, names)}. Leave that out.")
-    classical = settings.calibration == "gaussian" and not settings.robust
-    stray = (
-        np.zeros(rows.shape, bool) if classical or len(rows) < _MEASURABLE else strays(rows, _CORE)
-    )
+    keeps_cells = settings.is_classical or len(rows) < _MEASURABLE
+    stray = np.zeros(rows.shape, bool) if keeps_cells else strays(rows, _CORE)
     units = robust_units(rows := np.where(stray, np.nan, rows))
     cells = units.standard(rows)
     measures = _measures(settings.calibration, rows, weights) and cells.size > 0
@@ -234,11 +232,7 @@ def _chosen(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The masks of the rows that are fitted, and of those that are far from all others."""
     count, size = cells.shape
-    if (
-        not size
-        or count < 2 * FOLDS
-        or (settings.calibration == "gaussian" and not settings.robust)
-    ):
+    if not size or count < 2 * FOLDS or settings.is_classical:
         return np.ones(count, bool), np.zeros(count, bool)
     if not settings.robust or size >= count - 2:
         _, kept, far = trimmed(cells, units.ties, _CORE)

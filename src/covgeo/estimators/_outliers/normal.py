@@ -118,8 +118,8 @@ def _without_far_rows(
 def _units(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each column's median and deviation, which is infinite for a constant."""
     centre, unit, _ = robust_units(rows)  # in which the squares stay in range
-    changes = np.abs(rows - centre) > 0
-    is_flag = ((np.abs(rows - centre) == unit) == changes).all(axis=0)
+    changes = (steps := np.abs(rows - centre)) > 0
+    is_flag = ((steps == unit) == changes).all(axis=0)
     varies = (unit > 0) & (changes.mean(axis=0) > np.where(is_flag, _RARE_FLAG, _RARE))
     unit[~varies] = np.inf
     unit[varies] *= np.nanstd((rows - centre)[:, varies] / unit[varies], axis=0)

@@ -39,11 +39,16 @@ class Screen:
                 f"calibration must be one of {_CALIBRATIONS}, not {self.calibration!r}."
             )
 
+    @property
+    def is_classical(self) -> bool:
+        """Whether every row is fitted, however far out it lies."""
+        return self.calibration == "gaussian" and not self.robust
+
     def sample(
         self, rows: np.ndarray, weights: np.ndarray | None = None, before: int = 0
     ) -> Sample:
         check_width(rows.shape[1], MOST_COLUMNS)
-        return Sample.of(rows, weights, before, self.calibration == "gaussian" and not self.robust)
+        return Sample.of(rows, weights, before, self.is_classical)
 
     def fitted(self, sample: Sample) -> tuple[Fit, np.ndarray]:
         """The fit to a whole sample, and the mask of the rows that it kept."""
