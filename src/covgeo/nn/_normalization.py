@@ -42,7 +42,7 @@ class SPDBatchNorm(DoubleBuffers):
 
     Parameters
     ----------
-    n : int
+    num_features : int
         The order of the matrices.
     bands : int, optional
         The length of an axis before the matrices, each place of which gets statistics and a bias
@@ -99,7 +99,7 @@ class SPDBatchNorm(DoubleBuffers):
 
     def __init__(
         self,
-        n: int,
+        num_features: int,
         *,
         bands: int | None = None,
         domains: int | None = None,
@@ -108,10 +108,10 @@ class SPDBatchNorm(DoubleBuffers):
         affine: bool = True,
     ) -> None:
         super().__init__()
-        check_count(n, "n")
+        check_count(n := num_features, "num_features")
         if not 0 <= momentum <= 1:
             raise ValueError(f"momentum must be from 0 to 1, not {momentum}.")
-        self.n, self.bands, self.domains, self.dispersion = n, bands, domains, dispersion
+        self.num_features, self.bands, self.domains, self.dispersion = n, bands, domains, dispersion
         self.momentum, self.affine = momentum, affine
         outer, inner = axis(domains, "domains"), axis(bands, "bands")
         self._sample = *inner, n, n
@@ -146,7 +146,7 @@ class SPDBatchNorm(DoubleBuffers):
         self._check_tracked(batch.present[~batch.own])
         matrices, source = as_matrices(X, "X")
         points = factor(raw(matrices, mapped=not self.training), source)
-        matrices = matrices.reshape(-1, self.bands or 1, self.n, self.n)
+        matrices = matrices.reshape(-1, self.bands or 1, *self._sample[-2:])
 
         tolerance = TOLERANCE if X.dtype == torch.float64 else _SINGLE
         step = self._normalisation(batch, points, tolerance)
@@ -216,7 +216,7 @@ class SPDBatchNorm(DoubleBuffers):
         return raw(self.running_var.double()).reshape(-1, self.bands or 1)[domains]
 
     def _running_means(self, domains: np.ndarray) -> Points:
-        means = raw(self.running_mean).reshape(-1, self.bands or 1, self.n, self.n)
+        means = raw(self.running_mean).reshape(-1, self.bands or 1, *self._sample[-2:])
         advice = "It was rounded when it was stored. Zero num_batches_tracked, and train again."
         try:
             return as_points(means[domains], "running_mean", advice)
@@ -250,4 +250,5 @@ class SPDBatchNorm(DoubleBuffers):
     def extra_repr(self) -> str:
         """The settings, as `print(layer)` shows them."""
         names = "bands", "domains", "dispersion", "momentum", "affine"
-        return ", ".join([str(self.n), *(f"{name}={getattr(self, name)}" for name in names)])
+        settings = (f"{name}={getattr(self, name)}" for name in names)
+        return ", ".join([str(self.num_features), *settings])
