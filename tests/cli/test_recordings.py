@@ -321,3 +321,9 @@ def test_an_eeglab_epoch_has_the_class_of_its_event_at_time_zero(cli):
     savemat("a.set", {k: v for k, v in saved.items() if not k.startswith("__")}, appendmat=False)
     report(cli("cluster", "a.set", *CHOICE, "-o", "found.csv", "--json"))
     assert pd.read_csv("found.csv")["label"].tolist() == ["left", "right"] * 15
+
+
+def test_erp_takes_short_epochs_of_many_channels_whose_axes_are_given(cli, rng):
+    np.savez("short.npz", epochs=rng.normal(size=(30, 64, 16)), labels=np.arange(30) % 2)
+    result = cli("classify", "short.npz", "--axes=trials,channels,times", "--erp")
+    assert result.exit_code == 0 and "swapped" not in result.stderr

@@ -155,9 +155,9 @@ def test_times_before_channels_are_refused_and_short_epochs_of_many_channels_are
     with pytest.raises(ValueError, match=advice):
         covariances(swapped, "oas")
     assert covariances(np.swapaxes(swapped, -1, -2), "oas").shape == (4, 30, 30)
-    for unsure in noise, noise.cumsum(axis=1)[:, :45]:
-        with pytest.warns(UserWarning, match=advice):
-            covariances(unsure, "oas")
+    for squarer in noise, noise.cumsum(axis=1)[:, :45]:
+        with pytest.raises(ValueError, match=advice):
+            covariances(squarer, "oas")
     for short in noise.cumsum(axis=2), noise[:, :64, :32]:
         covariances(short, "oas")
     mne = pytest.importorskip("mne")

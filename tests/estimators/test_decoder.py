@@ -12,7 +12,7 @@ from sklearn.model_selection import StratifiedKFold, cross_val_score
 
 import covgeo
 from covgeo import spd
-from covgeo.estimators import Decoder, TangentSpace
+from covgeo.estimators import Covariances, Decoder, TangentSpace
 from covgeo.estimators._decoding import decoder as module
 from covgeo.estimators._decoding.familiarity import roots
 from covgeo.estimators._decoding.judge import Session
@@ -356,3 +356,14 @@ def test_epochs_that_were_flat_before_their_filter_are_left_out(rng):
     X, y = rng.standard_normal((20, 3, 64)), np.arange(20) % 2
     X[:4] *= 1e-14
     assert Decoder("imagery").fit(X, y).counts_.tolist() == [8, 8]
+
+
+def test_short_epochs_of_many_channels_are_not_taken_for_swapped_ones(rng):
+    X = rng.normal(0, 1e-5, (60, 64, 16))
+    epochs = mne.EpochsArray(X, mne.create_info(64, 32, "eeg"))
+    assert Decoder("p300").fit(epochs, np.arange(60) % 2).predict(epochs).shape == (60,)
+    assert Covariances("oas").fit(epochs).transform(X).shape == (60, 64, 64)
+    whole = Covariances("oas", block_size=64).fit_transform(X)
+    assert_allclose(whole, Covariances("oas").fit_transform(epochs))
+    with pytest.raises(ValueError, match="look swapped"):
+        Covariances("oas").fit(X)

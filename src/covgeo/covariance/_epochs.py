@@ -19,7 +19,6 @@ from covgeo._arrays.coercion import (
     to_numpy,
 )
 from covgeo._arrays.samples import first_non_finite
-from covgeo._errors import warn
 from covgeo.covariance._rounding import as_recorded
 from covgeo.covariance._sensors import good_channels, kinds_by_size
 
@@ -34,6 +33,7 @@ class Epochs(NamedTuple):
     sfreq: float | None = None
     tmin: float | None = None
     kinds: Sequence[str] = ()  # MNE's type of each channel, if it came from there
+    known_axes: bool = False  # so that many channels of few times raise no doubt
 
     @property
     def unequal(self) -> bool:
@@ -55,6 +55,8 @@ class Epochs(NamedTuple):
 
 def as_epochs(values: Array, name: str, names: Sequence[str] | None = None) -> Epochs:
     """Checked epochs. Where they name their channels, `names` are taken, in that order."""
+    if isinstance(values, Epochs):
+        return values
     parts = [values] if _is_mne(values) else _items(values)
     if parts and all(map(_is_mne, parts)):
         epochs = _from_mne(parts, name, names)
@@ -91,18 +93,16 @@ def check_signals(epochs: Epochs, name: str) -> None:
             "and not like signals (channels, times). Pass them straight to the next step, or "
             "shrink them with covgeo.estimators.Shrinkage."
         )
-    if channels <= max(times, 15):
+    if channels <= max(times, 15) or epochs.known_axes:
         return
-    swapped = f"[x.T for x in {name}]" if epochs.unequal else f"np.swapaxes({name}, -1, -2)"
-    doubt = (
-        f"{name} is read as {channels} channels of only {times} times, and its axes look swapped. "
-        f"If they are (times, channels), pass {swapped}. If they are right, pass mne.EpochsArray."
-    )
-    roughness = _roughness(raw(in_double(some), mapped=True))
-    if roughness > 0.8 and channels >= max(4 * times, 40):
-        raise ValueError(doubt)
-    if roughness > (0.8 if channels > 64 else 1.5):
-        warn(doubt)  # short epochs of a high band look the same
+    lopsided = channels > 64 or channels >= max(4 * times, 40)
+    if _roughness(raw(in_double(some), mapped=True)) > (0.8 if lopsided else 1.5):
+        swapped = f"[x.T for x in {name}]" if epochs.unequal else f"np.swapaxes({name}, -1, -2)"
+        raise ValueError(
+            f"{name} is read as {channels} channels of only {times} times, and its axes look "
+            f"swapped. If they are (times, channels), pass {swapped}. If they are right, pass an "
+            f"mne.EpochsArray, or use Covariances(block_size={channels})."
+        )
 
 
 @np.errstate(all="ignore")

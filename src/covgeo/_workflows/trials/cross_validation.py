@@ -15,6 +15,7 @@ from covgeo import spd
 from covgeo._files.trials import Trials
 from covgeo._workflows.trials.folds import Folds, Split
 from covgeo._workflows.trials.recipe import Recipe, checked, matrices_of, signals
+from covgeo.covariance._engine import Epochs
 from covgeo.estimators import MDM, KNeighborsClassifier, TangentSpace, XdawnCovariances
 from covgeo.spd._engine import METRICS, name_of, resolve
 
@@ -104,7 +105,8 @@ def _xdawn_features(trials: Trials, recipe: Recipe, codes: np.ndarray) -> Featur
     def features(train: np.ndarray, test: np.ndarray) -> Split:
         with recipe.advice():
             xdawn = XdawnCovariances(filters, estimator=recipe.estimator or "sample")
-            xdawn.fit(epochs[train], codes[train])
+            training: Any = Epochs(epochs[train], known_axes=True)
+            xdawn.fit(training, codes[train])
             known, new = (
                 checked(xdawn.transform(epochs[part]), "a fold's xDAWN covariance", recipe)
                 for part in (train, test)

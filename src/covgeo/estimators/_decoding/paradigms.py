@@ -13,7 +13,12 @@ from scipy.linalg import solve
 from scipy.optimize import linear_sum_assignment
 from sklearn.linear_model import LogisticRegression
 
-from covgeo.covariance._engine import evoked_covariances, ledoit_wolf_amount, toward_identity
+from covgeo.covariance._engine import (
+    Epochs,
+    evoked_covariances,
+    ledoit_wolf_amount,
+    toward_identity,
+)
 from covgeo.estimators._signals.xdawn import XdawnCovariances
 from covgeo.estimators._spd.ssvep import fit_flicker, flicker_features
 from covgeo.spd._engine import Tangent, as_set, shares
@@ -65,7 +70,8 @@ class P300:
         loudness[loudness == 0] = loudness.max()
         windows = _levelled(windows, loudness)
         xdawn = XdawnCovariances(min(2, windows.shape[1]), estimator="oas")
-        points = as_set(xdawn.fit_transform(windows, codes), "The covariances")
+        covariances = xdawn.fit_transform(Epochs(windows, known_axes=True), codes)
+        points = as_set(covariances, "The covariances")
         space, coordinates = Tangent.at_mean("airm", points, shares(None, points))
         coef, intercept = _logistic(coordinates, codes)
         waveform_coef, offset = _toeplitz_discriminant(_binned(windows), codes)

@@ -22,27 +22,33 @@ class EpochTransformer(StackTransformer):
     """A transformer of epochs `(N, channels, times)`. Its features are the channels."""
 
     def _training_epochs(self, X: ArrayLike, single: bool = False) -> Epochs:
-        epochs = _checked(X, None, single)
+        epochs = _checked(X, None, single, self._knows_axes())
         self.n_features_in_ = epochs.channels
         self._note_names(epochs.names)
         return epochs
 
     def _new_epochs(self, X: ArrayLike, single: bool = False) -> Epochs:
         """With `single`, one recording `(channels, times)` will do."""
-        if "n_features_in_" not in vars(self):
+        if not (fitted := "n_features_in_" in vars(self)):
             check_is_fitted(self)
-        epochs = _checked(X, getattr(self, "feature_names_in_", None), single)
+        names = getattr(self, "feature_names_in_", None)
+        epochs = _checked(X, names, single, fitted or self._knows_axes())
         if epochs.channels != (channels := getattr(self, "n_features_in_", epochs.channels)):
             raise ValueError(f"X has {epochs.channels} channels, but fit saw {channels}.")
         return epochs
+
+    def _knows_axes(self) -> bool:
+        """Whether the parameters show that the user has counted the channels."""
+        return False
 
     def _output(self, stack: Any) -> Any:
         return stack if isinstance(stack, list) else super()._output(stack)
 
 
-def _checked(X: ArrayLike, names: Any, single: bool) -> Epochs:
+def _checked(X: ArrayLike, names: Any, single: bool, known_axes: bool) -> Epochs:
     epochs = as_epochs(X, "X", names)
-    epochs = epochs._replace(values=epochs.map(as_numpy))
+    known_axes |= epochs.known_axes
+    epochs = epochs._replace(values=epochs.map(as_numpy), known_axes=known_axes)
     if not epochs.unequal and epochs.values.ndim not in ((2, 3) if single else (3,)):
         raise ValueError(f"X must be epochs (N, channels, times), not {epochs.values.shape}.")
     check_signals(epochs, "X")

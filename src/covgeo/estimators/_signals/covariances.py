@@ -183,6 +183,9 @@ class Covariances(EpochTransformer):
             matrices = np.concatenate(matrices)
         return self._output(matrices)
 
+    def _knows_axes(self) -> bool:
+        return self.block_size is not None
+
     def _matrices(
         self, sizes: list[int], kinds: np.ndarray | None, signals: np.ndarray
     ) -> np.ndarray:
